@@ -1,0 +1,71 @@
+"""TOML files checked against pydantic schemas, with errors that name the key and what is allowed."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from coldaisle.traces.errors import InputError
+
+MAX_TOML_BYTES = 4_000_000
+
+
+class Section(BaseModel):
+    """A frozen table of a TOML file. Keys may be typed in any letter case; unknown ones are refused."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        allowed = [field.alias or name for name, field in cls.model_fields.items()]
+        folded: dict[str, Any] = {}
+        for key, value in table.items():
+            name = key.strip().lower()
+            if name not in allowed:
+                guess = "".join(f" Did you mean '{near}'?" for near in difflib.get_close_matches(name, allowed, 1))
+                raise ValueError(f"unknown key '{key}'.{guess} Allowed: {', '.join(allowed)}")
+            if name in folded:
+                raise ValueError(f"'{name}' is given twice; keep one")
+            folded[name] = value
+        return folded
+
+
+S = TypeVar("S", bound=Section)
+
+
+def read_text(path: str | Path) -> str:
+    """The text of a small configuration file."""
+    try:
+        if Path(path).stat().st_size > MAX_TOML_BYTES:
+            raise InputError(f"{path}: over the limit of {MAX_TOML_BYTES // 10**6} MB for a TOML file; check the path")
+        return Path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: byte {error.start} is not UTF-8 text; save the file as UTF-8") from None
+
+
+def parse_toml(text: str, schema: type[S], origin: str | Path, context: Any = None) -> S:
+    """Check TOML `text` against `schema`. `origin` names the file in errors; `context` goes to the validators."""
+    try:
+        return schema.model_validate(tomllib.loads(text), context=context)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{origin}: not valid TOML: {error}. Correct that line") from None
+    except ValidationError as error:
+        raise InputError(f"{origin}: {_first_fault(error)}") from None
+
+
+def _first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in fault["loc"]).lstrip(".")
+    message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "missing":
+        message = "is required; add it"
+    elif fault["type"] != "value_error":
+        message = f"{message.replace('Input should', 'should')}, not {str(fault['input'])[:60]!r}"
+    return f"{place}: {message}" if place else message

@@ -1,0 +1,141 @@
+"""Traces on disk, in HDF5. docs/formats.md gives the layout."""
+
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+import h5py
+import numpy as np
+
+from coldaisle.traces.errors import InputError
+from coldaisle.traces.files import claim, create_hdf5, open_hdf5, replacing
+from coldaisle.traces.trace import FLOOR_UNITS, Event, Trace
+
+MAX_BYTES_IN_MEMORY = 8_000_000_000
+RESERVE_BYTES = 8_000_000
+CHUNK_VALUES = 4096
+# Fixed-length text keeps events out of HDF5's global heap, which a crash can leave half written.
+EVENT = np.dtype([("time", "f8"), ("kind", "S24"), ("ahu", "i4"), ("message", "S240")])
+
+
+class TraceWriter:
+    """Appends rows to a trace and flushes each call, so a reader or a crash sees all but the last."""
+
+    def __init__(
+        self,
+        path: str | Path,
+        *,
+        units: Mapping[str, str] = FLOOR_UNITS,
+        sources: Mapping[str, str] | None = None,
+        site: str = "",
+        seed: int = 0,
+        force: bool = False,
+    ) -> None:
+        self.path = claim(path, force)
+        self._units, self._sources = units, sources or {}
+        self.path.unlink(missing_ok=True)  # a monitor may still hold the old file open
+        self._file = create_hdf5(self.path, "trace")
+        self._file.attrs.update(site=site, seed=seed)
+        self._time = _growing(self._file, "time", np.zeros(0))
+        self._time.attrs["units"] = "s since 1970-01-01 UTC"
+        self._events = self._file.create_dataset("events", (0,), EVENT, maxshape=(None,), chunks=(32,))
+        self._group = self._file.create_group("signals", track_order=True)
+        self._signals: dict[str, h5py.Dataset] = {}
+        self._file.flush()
+
+    def append(self, time: np.ndarray, signals: Mapping[str, np.ndarray], events: Iterable[Event] = ()) -> None:
+        """Add rows. A signal keeps the float type of its first rows, and is NaN in rows that do not give it.
+
+        Raises `OSError`, with the file still whole, when the disk is about to fill.
+        """
+        if shutil.disk_usage(self.path.parent).free < RESERVE_BYTES + sum(x.nbytes for x in signals.values()):
+            raise OSError(28, "the disk is full", str(self.path))
+        start, stop = len(self._time), len(self._time) + len(time)
+        for name in [name for name in signals if name not in self._signals]:
+            dataset = self._signals[name] = _growing(self._group, name, signals[name])
+            dataset.attrs["units"] = self._units.get(name, "")
+            if name in self._sources:
+                dataset.attrs["source"] = self._sources[name]
+        for name, dataset in self._signals.items():
+            dataset.resize(stop, axis=0)
+            if name in signals:
+                dataset[start:stop] = signals[name]
+        _extend(self._time, time)
+        _extend(self._events, np.array([(e.time, e.kind.encode(), e.ahu, e.message.encode()) for e in events], EVENT))
+        self._file.flush()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def _growing(group: h5py.Group, name: str, like: np.ndarray) -> h5py.Dataset:
+    width = like.shape[1:]
+    rows = max(16, CHUNK_VALUES // int(np.prod(width)))
+    dtype = np.float64 if like.dtype == np.float64 else np.float32
+    return group.create_dataset(
+        name, (0, *width), dtype, maxshape=(None, *width), chunks=(rows, *width), fillvalue=np.nan
+    )
+
+
+def _extend(dataset: h5py.Dataset, rows: np.ndarray) -> None:
+    if len(rows):
+        dataset.resize(len(dataset) + len(rows), axis=0)
+        dataset[-len(rows) :] = rows
+
+
+def write_trace(trace: Trace, path: str | Path, *, force: bool = False) -> None:
+    """Save a whole trace. An existing file is replaced only with `force`, and only once the new one is complete."""
+    with (
+        replacing(path, force) as scratch,
+        TraceWriter(scratch, units=trace.units, sources=trace.sources, site=trace.site, seed=trace.seed) as writer,
+    ):
+        writer.append(trace.time, trace.signals, trace.events)
+
+
+def read_trace(path: str | Path, names: Iterable[str] | None = None, rows: slice = slice(None)) -> Trace:
+    """Load a trace, finished or still growing: all of it, or only some signals (by name or source) or rows."""
+    with open_trace(path) as stored:
+        wanted = list(stored.signals) if names is None else [stored.find(name) for name in names]
+        window = slice(*rows.indices(len(stored.time)))
+        time = stored.time[window]
+        size = sum(stored.signals[name].nbytes for name in wanted) * len(time) / max(len(stored.time), 1)
+        if size > MAX_BYTES_IN_MEMORY:
+            raise InputError(
+                f"{path}: {size / 1e9:.0f} GB of signals is over the limit of {MAX_BYTES_IN_MEMORY // 10**9} GB; "
+                "use a shorter span or fewer signals"
+            )
+        signals = {name: stored.signals[name][window] for name in wanted}
+        return replace(stored, time=time, signals=signals)
+
+
+@contextmanager
+def open_trace(path: str | Path) -> Iterator[Trace]:
+    """A trace whose signals stay on disk until they are sliced, so that memory stays flat."""
+    with open_hdf5(path, "trace") as file:
+        yield _stored(file, path)
+
+
+def _stored(file: h5py.File, path: str | Path) -> Trace:
+    signals = dict(file["signals"])
+    # A crash can leave the last row in some datasets only.
+    time = file["time"][: min([len(file["time"]), *map(len, signals.values())])]
+    events = file["events"][:] if "events" in file else ()
+    return Trace(
+        time=time,
+        signals=signals,
+        units={name: x.attrs.get("units", "") for name, x in signals.items()},
+        sources={name: x.attrs["source"] for name, x in signals.items() if "source" in x.attrs},
+        site=file.attrs.get("site", ""),
+        seed=int(file.attrs.get("seed", 0)),
+        events=tuple(Event(float(t), k.decode(), int(a), m.decode(errors="ignore")) for t, k, a, m in events),
+        origin=str(path),
+    )

@@ -1,0 +1,91 @@
+"""A recording in memory, and the names and units of a floor's signals."""
+
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from coldaisle.traces.errors import InputError
+
+FLOOR_UNITS = {
+    "dp": "Pa",
+    "cat": "°C",
+    "lat": "°C",
+    "eat": "°C",
+    "load": "kW",
+    "ewt": "°C",
+    "fan_command": "1",
+    "valve_command": "1",
+    "fan": "1",
+    "valve": "1",
+    "cat_max": "°C",
+    "dp_min": "Pa",
+    "source": "code",
+    "fan_power": "kW",
+    "water_flow": "kg/s",
+    "read_seconds": "s",
+    "solve_seconds": "s",
+    "write_seconds": "s",
+}
+
+
+class Source(IntEnum):
+    """Who commanded an AHU in a step: the values of the `source` signal."""
+
+    CONTROLLER = 0
+    FALLBACK = 1  # PID, after a failed solve
+    GUARD = 2
+    SAFE_STATE = 3
+    LOCAL = 4  # the unit's own control or an operator
+    OFFLINE = 5
+
+
+class Event(NamedTuple):
+    """Something that happened in a run. `ahu` counts from 0; -1 is the whole floor."""
+
+    time: float
+    kind: str
+    ahu: int
+    message: str
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Signals over time: simulated, live or imported.
+
+    `time` is float64 Unix seconds, ascending. Each signal is `[time]` or `[time, ahu]`, NaN where missing.
+    `sources` holds an imported signal's original column or point name, `site` the text of the site file.
+    """
+
+    time: np.ndarray
+    signals: dict[str, np.ndarray]
+    units: dict[str, str] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+    site: str = ""
+    seed: int = 0
+    events: tuple[Event, ...] = ()
+    origin: str = "the trace"
+
+    @property
+    def period(self) -> float:
+        """The usual number of seconds between rows."""
+        if len(self.time) < 2:
+            raise InputError(f"{self.origin}: has {len(self.time)} rows; record at least 2")
+        return float(np.median(np.diff(self.time)))
+
+    def find(self, name: str) -> str:
+        """The signal that `name` stands for: its own name or its source, ignoring surrounding spaces and case."""
+        for fold in (str.strip, lambda text: text.strip().casefold()):
+            named = [key for key in self.signals if fold(key) == fold(name)]
+            found = named or [key for key in self.signals if fold(self.sources.get(key, key)) == fold(name)]
+            if len(found) > 1:
+                raise InputError(f"{self.origin}: '{name}' could be {' or '.join(found)}; give one of those names")
+            if found:
+                return found[0]
+        known = ", ".join(list(self.signals)[:40])
+        raise InputError(f"{self.origin}: has no signal '{name.strip()}'. Choose from: {known}")
+
+    def rows(self, rows: slice) -> "Trace":
+        """The same signals over fewer rows."""
+        return replace(self, time=self.time[rows], signals={name: x[rows] for name, x in self.signals.items()})
