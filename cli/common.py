@@ -1,0 +1,82 @@
+"""Options and output shared by every command. Light to import, so that `--help` answers at once."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.table import Table
+
+Force = Annotated[bool, typer.Option("--force", help="Overwrite existing outputs.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output, and nothing else.")]
+SiteFile = Annotated[Path, typer.Argument(metavar="SITE", help="The site file.")]
+TraceFile = Annotated[Path, typer.Argument(metavar="TRACE", help="A trace.")]
+
+
+def emit(as_json: bool, result: Mapping[str, Any], *views: "RenderableType") -> None:
+    """Print a command's result: as JSON, or as its views. Strings are shown as they are, never as markup."""
+    if as_json:
+        print(json.dumps(_plain(result)), flush=True)
+        return
+    from rich.console import Console
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    for view in views:
+        console.print(printable(view) if isinstance(view, str) else view, soft_wrap=isinstance(view, str))
+
+
+def _plain(value: Any) -> Any:
+    """`value` in JSON's own types; NaN and infinity become null."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, Path) else value
+
+
+def printable(text: str) -> str:
+    """`text` without the control characters that a terminal would act on."""
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+
+
+def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
+    """A result table whose cells are plain text. Floats get four significant digits."""
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    def cell(value: object) -> Text:
+        if isinstance(value, float):
+            return Text("-" if math.isnan(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}")
+        return Text("-" if value is None else printable(str(value)))
+
+    view = Table(title=Text(printable(title), style="bold"), title_justify="left", box=box.SIMPLE_HEAD)
+    view.min_width = min(len(title), 78)
+    for column in columns:
+        view.add_column(cell(column), overflow="fold")
+    for row in rows:
+        view.add_row(*map(cell, row))
+    return view
+
+
+@contextmanager
+def progress(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
+    """A progress bar on standard error, if that is a terminal. Yields a function that advances it."""
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False) as bar:
+        task = bar.add_task(escape(description), total=total)
+        yield lambda amount: bar.advance(task, amount)
