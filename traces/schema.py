@@ -5,11 +5,13 @@ import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from coldaisle.traces.errors import InputError
 
 MAX_TOML_BYTES = 4_000_000
+# Marks a key that takes one value for every AHU, or a list with one each. The site checks the list's length.
+PER_AHU = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
 class Section(BaseModel):

@@ -39,6 +39,7 @@ class Source(IntEnum):
     SAFE_STATE = 3
     LOCAL = 4  # the unit's own control or an operator
     OFFLINE = 5
+    UNMANAGED = 6  # outside the pilot group
 
 
 class Event(NamedTuple):

@@ -1,0 +1,88 @@
+"""The one controller interface, and what passes through it."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol, Self
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from coldaisle.identify.groups import median
+from coldaisle.traces import Source
+from coldaisle.twin.layout import Values
+
+OBSERVED = ("dp", "cat", "lat", "eat", "load", "ewt", "fan_command", "valve_command", "cat_max", "dp_min", "available")
+Command = Float[Array, "2 ahu"]  # fan speed, then valve opening, as fractions
+
+
+def _row(name: str, doc: str) -> Any:
+    return property(lambda self: self.rows[..., OBSERVED.index(name), :], doc=doc)
+
+
+class Observation(NamedTuple):
+    """What the sensors say about each AHU, NaN where they say nothing. It is one array, so one copy to the device."""
+
+    rows: Float[Array, "observed ahu"]
+
+    dp = _row("dp", "Pa; the median of the zone's valid sensors")
+    cat = _row("cat", "°C; likewise")
+    lat = _row("lat", "°C")
+    eat = _row("eat", "°C")
+    load = _row("load", "kW")
+    ewt = _row("ewt", "°C")
+    cat_max = _row("cat_max", "°C; the zone's hottest valid sensor")
+    dp_min = _row("dp_min", "Pa; its lowest")
+
+    @property
+    def applied(self) -> Command:
+        """The command that was really in force during the last period."""
+        return self.rows[..., 6:8, :]
+
+    @property
+    def available(self) -> Bool[Array, " ahu"]:
+        """Which AHUs will follow a command."""
+        return self.rows[..., -1, :] > 0
+
+    @property
+    def valid(self) -> Bool[Array, "observed ahu"]:
+        return ~jnp.isnan(self.rows)
+
+
+def observe(readings: Mapping[str, Values], applied: Values, available: Values) -> Observation:
+    """Reduce sensor groups (`[sensor, ahu]`, NaN for a failed sensor) to an observation, in JAX or NumPy."""
+    xp = applied.__array_namespace__()
+    missing = xp.full_like(applied[:1], xp.nan)
+    groups = [readings.get(name, missing) for name in OBSERVED[:6]]
+    lowest, hottest = groups[0][0], groups[1][0]
+    for dp in groups[0][1:]:
+        lowest = xp.fmin(lowest, dp)
+    for cat in groups[1][1:]:
+        hottest = xp.fmax(hottest, cat)
+    return Observation(xp.stack([*map(median, groups), *applied, hottest, lowest, available]).astype(xp.float32))
+
+
+class Info(NamedTuple):
+    """How a step went."""
+
+    source: Int[Array, " ahu"]  # a `traces.Source` for each AHU
+    iterations: Int[Array, ""]  # of the solver, if there is one
+
+    @staticmethod
+    def plain(ahus: int) -> "Info":
+        return Info(jnp.full(ahus, Source.CONTROLLER, jnp.int32), jnp.int32(0))
+
+
+class Controller(Protocol):
+    """A pure controller, in the manner of optax. It is a pytree, so its numbers can change without recompiling."""
+
+    def init(self, observation: Observation, key: Array) -> Any:
+        """The state in which to take over a floor."""
+
+    def step(self, state: Any, observation: Observation) -> tuple[Any, Command, Info]:
+        """The next state and a command that meets the range and rate limits."""
+
+    def refresh(self, state: Any) -> tuple[Self, Any]:
+        """Slow work, such as taking up a better model. It runs every `REFRESH_STEPS` steps, after the write."""
+        return self, state
+
+
+REFRESH_STEPS = 20

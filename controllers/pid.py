@@ -1,0 +1,78 @@
+"""The baseline: local PID loops, and a supervisor that evens out the AHUs."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from pydantic import Field
+
+from coldaisle.controllers.interface import Command, Controller, Info, Observation
+from coldaisle.identify.groups import fill
+from coldaisle.mpc.limits import Limits
+from coldaisle.traces.kpis import Targets
+from coldaisle.traces.schema import Section
+from coldaisle.twin import Layout
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Pid(Controller):
+    """Each fan holds its zone's DP, and each valve holds LAT at a fixed offset above EWT.
+
+    The loops are in velocity form: `u = applied + Kp Δe + Ki e + Kd Δ²e`. They add to the command that was really
+    applied, so they cannot wind up, and take over without a bump. The supervisor draws each command toward the
+    available neighbours', so that no AHU idles while the next one runs flat out. Without LAT or EWT, the valve
+    holds CAT instead, more gently.
+    """
+
+    gains: Float[np.ndarray, "3 2 1"]  # per step: integral, proportional, derivative
+    balance: np.float32
+    dp: np.float32
+    cat: np.float32
+    lat_offset: np.float32
+    limits: Limits
+    layout: Layout
+
+    def init(self, observation: Observation, key: Array) -> Float[Array, "2 2 ahu"]:
+        """The last two errors."""
+        return jnp.stack([self._error(observation)] * 2)
+
+    def step(self, state: Array, observation: Observation) -> tuple[Array, Command, Info]:
+        error, applied = self._error(observation), observation.applied
+        change = jnp.nan_to_num(error - state[0])
+        terms = jnp.stack([jnp.nan_to_num(error), change, change - jnp.nan_to_num(state[0] - state[1])])
+        sharing = self.layout.links * self.layout.around(observation.available)
+        uneven = (sharing * jnp.nan_to_num(self.layout.around(applied) - applied[:, None])).sum(1)
+        command = self.limits.enforce(applied + (self.gains * terms).sum(0) + self.balance * uneven, applied)
+        return jnp.stack([error, state[0]]), command, Info.plain(self.layout.ahus)
+
+    def _error(self, seen: Observation) -> Float[Array, "2 ahu"]:
+        dp, cat, ewt = fill(self.layout, jnp.stack([seen.dp, seen.cat, seen.ewt]))
+        too_warm = seen.lat - ewt - self.lat_offset
+        return jnp.stack([self.dp - dp, jnp.where(jnp.isnan(too_warm), (cat - self.cat) / 4, too_warm)])
+
+
+class PidConfig(Section):
+    """The `[pid]` table. Gains are in fractions of full scale per Pa or per K; times are in seconds."""
+
+    lat_offset: float = Field(4.3, gt=0, description="K of LAT above EWT")
+    fan_gain: float = Field(0.002, ge=0)
+    fan_integral_time: float = Field(15.0, gt=0)
+    fan_derivative_time: float = Field(0.0, ge=0)
+    valve_gain: float = Field(0.04, ge=0)
+    valve_integral_time: float = Field(60.0, gt=0)
+    valve_derivative_time: float = Field(0.0, ge=0)
+    balance_time: float = Field(1200.0, gt=0, description="in which the supervisor evens out neighbours")
+
+    def build(self, targets: Targets, limits: Limits, layout: Layout, period: float) -> Pid:
+        gain = np.array([self.fan_gain, self.valve_gain])
+        integral = np.array([self.fan_integral_time, self.valve_integral_time])
+        derivative = np.array([self.fan_derivative_time, self.valve_derivative_time])
+        # Sampling slower than the loops settle must not raise their gain per step.
+        slow = min(1.0, 45 / period)
+        gains = slow * np.stack([gain * period / integral, gain, gain * derivative / period])[..., None]
+        balance = min(period / self.balance_time, 0.5)
+        settings = map(np.float32, (balance, targets.dp, targets.cat, self.lat_offset))
+        return Pid(gains.astype(np.float32), *settings, limits, layout)  # type: ignore[call-arg, arg-type]

@@ -1,0 +1,87 @@
+"""The one compiled closed loop: a controller driving the twin."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array
+
+from coldaisle.controllers.interface import OBSERVED, REFRESH_STEPS, Command, Controller, Info, Observation, observe
+from coldaisle.controllers.pid import Pid
+from coldaisle.traces import Source
+from coldaisle.twin import Twin, TwinState
+from coldaisle.twin.layout import Values
+
+SETTLING_STEPS = 120
+FEEDBACK = ("fan", "valve", "fan_power", "water_flow")
+
+
+class Floor(NamedTuple):
+    """The twin's state and the command in force."""
+
+    twin: TwinState
+    applied: Command
+
+
+def see(twin: Twin, floor: Floor) -> Observation:
+    """What a controller is told. A tripped fan reports itself, as a drive's status word would."""
+    available = twin.scenario.events.spared("fan_trip", floor.twin.step * twin.period)
+    return observe(twin.readings(floor.twin), floor.applied, available)
+
+
+def trace_row(observation: Observation, readings: dict[str, Values], command: Values, source: Values) -> dict[str, Values]:
+    """One row of a floor's trace."""
+    row = {name: x for name, x in zip(OBSERVED[:-1], observation.rows, strict=False) if "command" not in name}
+    row |= {name: readings[name][0] for name in FEEDBACK if name in readings}
+    return row | {"fan_command": command[0], "valve_command": command[1], "source": source}
+
+
+def closed_step(twin: Twin, controller: Controller, floor: Floor, state: Any) -> tuple[Floor, Any, Observation, Info]:
+    """Observe, decide, and advance the twin one period."""
+    observation = see(twin, floor)
+    state, command, info = controller.step(state, observation)
+    command = jnp.where(observation.available, command, floor.applied)
+    return Floor(twin.step(floor.twin, command), command), state, observation, info
+
+
+@jax.jit
+def settled(twin: Twin, pid: Pid, seed: ArrayLike, step: ArrayLike = 0) -> Floor:
+    """The floor as its local loops have left it, at control step `step`. No event has happened yet."""
+    calm = twin.without_events()
+    start = calm.init(seed, pid.cat - 0.5, pid.dp, step)
+    floor = Floor(start, jnp.clip(jnp.stack([start.floor.fan, start.floor.valve]), pid.limits.lower, pid.limits.upper))
+
+    def hold(_: int, carry: tuple[Floor, Array]) -> tuple[Floor, Array]:
+        floor, state, _, _ = closed_step(calm, pid, *carry)
+        return floor._replace(twin=floor.twin._replace(step=start.step)), state
+
+    return jax.lax.fori_loop(0, SETTLING_STEPS, hold, (floor, pid.init(see(calm, floor), start.seed)))[0]
+
+
+@partial(jax.jit, static_argnames=("blocks", "learn"))
+def rollout(
+    twin: Twin, controller: Controller, floor: Floor, state: Any, blocks: int = 1, learn: bool = True
+) -> tuple[Controller, Floor, Any, dict[str, Array]]:
+    """Run `blocks * REFRESH_STEPS` steps. Returns where to carry on from, and the trace's rows as `[step, ahu]`.
+
+    With `learn` off the controller is never refreshed, so a batch under `vmap` can share one frozen model.
+    """
+
+    def block(carry: tuple[Controller, Floor, Any], _: None) -> tuple[tuple[Controller, Floor, Any], dict[str, Array]]:
+        current = carry[0] if learn else controller
+
+        def step(carry: tuple[Floor, Any], _: None) -> tuple[tuple[Floor, Any], dict[str, Array]]:
+            floor, state, observation, info = closed_step(twin, current, *carry)
+            source = jnp.where(observation.available, info.source, Source.OFFLINE)
+            return (floor, state), trace_row(observation, twin.readings(carry[0].twin), floor.applied, source)
+
+        (floor, state), rows = jax.lax.scan(step, carry[1:], length=REFRESH_STEPS)
+        current, state = current.refresh(state) if learn else (None, state)
+        return (current, floor, state), rows
+
+    start = controller if learn else None, floor, state
+    (learned, floor, state), rows = jax.lax.scan(block, start, length=blocks)
+    rows = {name: x.reshape(-1, x.shape[-1]) for name, x in rows.items()}
+    return learned if learn else controller, floor, state, rows

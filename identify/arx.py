@@ -1,0 +1,81 @@
+"""The ARX model: each output is a linear function of the last few rows, near each AHU, with shared weights.
+
+    x[t+1] = intercept + sum over lag k and hop h of  W[k, h] S^h (frame[t-k] - centre)
+
+A frame holds every signal, outputs first. `S` is the floor's graph Laplacian, so hop 0 is the AHU itself, hop 1
+reaches the next aisles and hop 2 the ones after. On a regular floor this is a convolution along the aisles. On any
+floor, the eigenvectors of `S` split it into one small independent system per AHU, which is what makes MPC fast.
+A plain ARX is the same model with hop 0 alone.
+"""
+
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from coldaisle.twin.layout import Layout, Values
+
+FLOOR_SIGNALS = ("dp", "cat", "lat", "eat", "load", "ewt", "fan_command", "valve_command")
+STATES, MEASURED, COMMANDS = slice(0, 4), slice(0, 6), slice(6, 8)
+DP, CAT, LAT, EAT, LOAD, EWT, FAN, VALVE = range(8)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Arx:
+    """A fitted model. A channel is one signal at one hop, numbered `hop * len(signals) + signal`."""
+
+    weights: Float[np.ndarray, "output lag channel"]
+    intercept: Float[np.ndarray, "output ahu"]
+    centre: Float[np.ndarray, " signal"]
+    predictors: Int[np.ndarray, "output slot"]  # the channels that each output uses; -1 in unused slots
+    information: Float[np.ndarray, "output feature feature"]  # a feature is `lag * slots + slot`
+    examples: Float[np.ndarray, " output"]
+    sigma: Float[np.ndarray, " output"]  # one-step RMSE on the training data
+    layout: Layout
+    signals: tuple[str, ...] = jax.tree.static()
+    period: float = jax.tree.static()
+
+    @property
+    def lags(self) -> int:
+        return self.weights.shape[1]
+
+    @property
+    def hops(self) -> int:
+        return self.weights.shape[2] // len(self.signals)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.signals[: len(self.weights)]
+
+    @property
+    def is_floor(self) -> bool:
+        return self.hops > 1
+
+    def forecast(self, frames: Float[np.ndarray, "row window signal ahu"]) -> Float[np.ndarray, "step window output ahu"]:
+        """Run on from the first `lags` rows of each window, taking only the inputs from the later ones."""
+        outputs, deviations = len(self.weights), frames - self.centre[:, None]
+        past = [channels(self.layout, row, self.hops) for row in deviations[: self.lags]]
+        for row in deviations[self.lags :]:
+            row[:, :outputs] = self.intercept + sum(self.weights[:, k] @ past[-1 - k] for k in range(self.lags))
+            past = [*past[1:], channels(self.layout, row, self.hops)]
+        return deviations[self.lags :, :, :outputs] + self.centre[:outputs, None]
+
+    def modal_weights(self, eigenvalues: Values) -> Float[jax.Array, "mode output lag signal"]:
+        """The weights of the independent system that each eigenvector of the floor obeys."""
+        by_hop = self.weights.reshape(len(self.weights), self.lags, self.hops, -1)
+        return sum(by_hop[None, :, :, hop] * (eigenvalues**hop)[:, None, None, None] for hop in range(self.hops))  # type: ignore[return-value]
+
+
+def channels(layout: Layout, frames: Values, hops: int) -> Values:
+    """`[..., signal, ahu]` becomes `[..., channel, ahu]`."""
+    powers = [frames]
+    for _ in range(hops - 1):
+        powers.append(layout.contrast(powers[-1]))
+    return frames.__array_namespace__().concatenate(powers, axis=-2)
+
+
+def floor_modes(layout: Layout) -> tuple[Float[np.ndarray, " mode"], Float[np.ndarray, "ahu mode"]]:
+    """The eigenvalues and orthonormal eigenvectors of the floor's Laplacian. The last mode is the uniform one."""
+    return np.linalg.eigh(Layout._make(map(np.asarray, layout)).contrast(np.eye(layout.ahus)))

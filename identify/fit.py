@@ -1,0 +1,110 @@
+"""From a trace to a checked model: the floor's neighbourhood ARX, or a plain ARX of any named signals."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from coldaisle.identify.arx import FLOOR_SIGNALS, Arx
+from coldaisle.identify.checks import refusals
+from coldaisle.identify.least_squares import LeastSquares
+from coldaisle.identify.recording import Recording
+from coldaisle.identify.scoring import Score, score_rows
+from coldaisle.traces import InputError, Trace
+from coldaisle.twin.layout import Layout
+
+LAGS = 5
+MAX_FEATURES = 2000
+TRAINING_SHARE = 0.7
+# Each state's predictors, with how many hops away each is felt. Two hops span five aisles.
+REACH = {
+    "dp": {"dp": 2, "fan_command": 2, "load": 1},
+    "cat": {"cat": 1, "lat": 2, "fan_command": 1, "dp": 0},
+    "lat": {"lat": 0, "ewt": 0, "eat": 0, "fan_command": 0, "valve_command": 0},
+    "eat": {"eat": 1, "cat": 1, "fan_command": 1, "load": 1},
+}
+
+
+class Fit(NamedTuple):
+    """A model of the whole trace, and the errors on the last 30 % of a model that saw only the first 70 %."""
+
+    model: Arx
+    held_out: Score
+    refusals: list[str]  # why it must not control a floor; empty if it may
+    spikes: int = 0  # stray readings that were left out
+
+
+def floor_predictors(present: Sequence[bool]) -> np.ndarray:
+    """The channels behind each state, given which signals the floor has. Without LAT, the valve acts on CAT."""
+    has = dict(zip(FLOOR_SIGNALS, present, strict=True))
+    table = np.full((len(REACH), 8), -1, np.int32)
+    for row, (state, reach) in zip(table, REACH.items(), strict=True):
+        reach = {("valve_command" if name == "lat" and not has["lat"] else name): hops for name, hops in reach.items()}
+        used = [
+            hop * len(FLOOR_SIGNALS) + FLOOR_SIGNALS.index(name)
+            for name, hops in reach.items()
+            for hop in range(hops + 1)
+            if has[name] and has[state]
+        ]
+        row[: len(used)] = used
+    return table
+
+
+def floor_problem(
+    trace: Trace, layout: Layout, period: float, lags: int = LAGS, where: dict[str, float] | None = None
+) -> LeastSquares:
+    """The least-squares problem of a floor, with no examples in it yet."""
+    recording = Recording.of_floor(trace, layout, period, where or {})
+    predictors = floor_predictors([column is not None for column in recording.columns])
+    return LeastSquares(recording, FLOOR_SIGNALS, predictors, lags)
+
+
+def fit_floor(trace: Trace, layout: Layout, period: float, lags: int = LAGS, where: dict[str, float] | None = None) -> Fit:
+    """Fit the neighbourhood ARX. `where` keeps only the rows in which the named signals have the given values."""
+    return _fit(floor_problem(trace, layout, period, lags, where))
+
+
+def fit_plain(
+    trace: Trace, outputs: Sequence[str], inputs: Sequence[str], lags: int = LAGS, where: dict[str, float] | None = None
+) -> Fit:
+    """Fit each output from its own past, the inputs and, where that predicts better, the other outputs.
+
+    Signals with one column per AHU share their weights.
+    """
+    names = tuple(name.strip() for name in (*outputs, *inputs))
+    columns: list[str | None] = [trace.find(name) for name in names]
+    if len(set(columns)) < len(columns):
+        raise InputError("a signal is named twice among --output and --input; name each once")
+    if lags * len(names) > MAX_FEATURES:
+        raise InputError(f"{len(names)} signals at {lags} lags is over the limit of {MAX_FEATURES} weights; use fewer")
+    recording = Recording(trace, columns, len(outputs), trace.period, where=where or {})
+    coupled = np.tile(np.arange(len(names), dtype=np.int32), (len(outputs), 1))
+    alone = np.where((coupled >= len(outputs)) | (coupled == np.arange(len(outputs))[:, None]), coupled, -1)
+    if len(outputs) > 1:
+        training = round(TRAINING_SHARE * len(trace.time))
+        together, apart = (_held_out(LeastSquares(recording, names, p, lags), training) for p in (coupled, alone))
+        helps = [all(together.rmse[name][k] < 0.95 * apart.rmse[name][k] for k in (1, 12)) for name in together.rmse]
+        alone = np.where(np.array(helps)[:, None], coupled, alone)
+    return _fit(LeastSquares(recording, names, alone, lags))
+
+
+def _held_out(problem: LeastSquares, rows: int) -> Score:
+    """Fit on the first 70 % of `rows` and score on the rest."""
+    split = round(TRAINING_SHARE * rows)
+    problem.add(0, split)
+    return score_rows(problem.solve(), problem.recording, split, rows)
+
+
+def _fit(problem: LeastSquares) -> Fit:
+    trace = problem.recording.trace
+    rows = len(trace.time)
+    held_out = _held_out(problem, rows)
+    for name, examples, slots in zip(problem.signals, problem.counts.sum(1), problem.predictors, strict=False):
+        if examples < problem.lags * (slots >= 0).sum():
+            raise InputError(
+                f"{trace.origin}: only {examples:.0f} examples of {name} have {problem.lags + 1} complete, evenly "
+                "spaced rows; record for longer, leave out empty signals, or import again with --period"
+            )
+    problem.add(max(round(TRAINING_SHARE * rows) - problem.lags, 0), rows)
+    model = problem.solve()
+    return Fit(model, held_out, refusals(model, held_out), len(problem.recording.spikes))

@@ -1,0 +1,68 @@
+"""Learning during control: recursive least squares in information form, on surprising examples only."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from coldaisle.identify.arx import COMMANDS, Arx, channels
+from coldaisle.identify.groups import fill
+
+SURPRISE = 2.0  # training sigmas
+MEAN_MEMORY = 360.0  # examples; about as long as an exploration
+
+
+class Learner(NamedTuple):
+    """Each AHU's running mean of the features and the output, which stands in for its intercept."""
+
+    means: Float[Array, "output feature+1 ahu"]
+    examples: Float[Array, "output ahu"]
+
+    @staticmethod
+    def start(model: Arx) -> "Learner":
+        outputs, ahus = model.intercept.shape
+        return Learner(jnp.zeros((outputs, model.information.shape[1] + 1, ahus)), jnp.zeros((outputs, ahus)))
+
+
+def recursive_update(
+    information: Float[Array, "f f"], features: Float[Array, "f n"], errors: Float[Array, " n"], use: Bool[Array, " n"]
+) -> tuple[Float[Array, "f f"], Float[Array, " f"]]:
+    """One step of RLS on a batch: the new information matrix and the change of the weights.
+
+    `errors` are those of the current weights. The result equals least squares on all examples so far.
+    """
+    used = jnp.where(use, features, 0)
+    information = information + jnp.matmul(used, used.T, precision="highest")
+    scale = jax.lax.rsqrt(jnp.diag(information))  # features differ in size by orders of magnitude
+    moment = (used * jnp.where(use, errors, 0)).sum(1)
+    factor = jax.scipy.linalg.cho_factor(information * jnp.outer(scale, scale))
+    return information, scale * jax.scipy.linalg.cho_solve(factor, scale * moment)
+
+
+def learn(model: Arx, learner: Learner, frames: Float[Array, "row signal ahu"]) -> tuple[Arx, Learner]:
+    """Update `model` on consecutive rows (NaN where missing), using only examples that it misses by two sigma."""
+    (outputs, slots), lags = model.predictors.shape, model.lags
+    rows, used = len(frames) - lags, model.predictors >= 0
+    present = (model.predictors.ravel() == jnp.arange(len(model.signals))[:, None]).any(1)
+    deviations = jnp.where(present[:, None], fill(model.layout, frames) - model.centre[:, None], 0)
+    series = jnp.where(used[..., None], channels(model.layout, deviations, model.hops)[:, model.predictors], 0)
+    lagged = [series[lags - 1 - k : lags - 1 - k + rows] for k in range(lags)]
+    table = jnp.concatenate([*lagged, deviations[lags:, :outputs, None]], axis=2)  # [row, output, feature + 1, ahu]
+
+    own = ~jnp.isnan(frames[:, :outputs]) & ~jnp.isnan(frames[:, COMMANDS]).any(1, keepdims=True)
+    good = jnp.stack([own[k : k + rows] for k in range(lags + 1)]).all(0) & ~jnp.isnan(table).any(2)
+    examples = jnp.minimum(learner.examples, MEAN_MEMORY) + good.sum(0)
+    departure = jnp.where(good[:, :, None], table - learner.means, 0).sum(0)
+    means = learner.means + departure / jnp.maximum(examples, 1)[:, None]
+    centred = (table - means).transpose(1, 2, 0, 3).reshape(outputs, lags * slots + 1, -1)
+
+    places = jax.nn.one_hot(model.predictors, model.weights.shape[2])  # unused slots match no channel
+    weights = (model.weights[:, :, None] * places[:, None]).sum(-1).reshape(outputs, -1)
+    errors = centred[:, -1] - (weights[..., None] * centred[:, :-1]).sum(1)
+    use = good.swapaxes(0, 1).reshape(outputs, -1) & (abs(errors) > SURPRISE * model.sigma[:, None])
+    information, change = jax.vmap(recursive_update)(model.information, centred[:, :-1], errors, use)
+    learned = model.weights + (change.reshape(outputs, lags, slots, 1) * places[:, None]).sum(2)
+    updated = replace(model, weights=learned, information=information, examples=model.examples + use.sum(1))
+    return updated, Learner(means, examples)

@@ -1,0 +1,117 @@
+"""A trace as frames for fitting and scoring, a block at a time, with its gaps marked."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from coldaisle.identify.arx import FLOOR_SIGNALS
+from coldaisle.identify.groups import fill
+from coldaisle.traces import InputError, Trace
+from coldaisle.twin.layout import Layout
+
+BLOCK_VALUES = 12_000  # rows times AHUs; keeps a block's regressors in cache
+SPIKE = 15  # times the signal's large ordinary steps
+
+
+class Block(NamedTuple):
+    frames: Float[np.ndarray, "row signal ahu"]  # NaN only where no stand-in was possible
+    measured: Bool[np.ndarray, "row signal ahu"]
+    selected: Bool[np.ndarray, "row 1 ahu"]
+    run: np.ndarray  # [row]; equal for rows that follow each other with no gap
+
+
+@dataclass
+class Recording:
+    """The signals that a model uses. `columns` holds each one's name in the trace, or None if it has none."""
+
+    trace: Trace
+    columns: list[str | None]
+    outputs: int
+    period: float
+    layout: Layout | None = None
+    where: dict[str, float] = field(default_factory=dict)
+    spikes: set[tuple[int, int]] = field(default_factory=set)  # (row, output) of readings that were left out
+
+    @staticmethod
+    def of_floor(trace: Trace, layout: Layout, period: float, where: dict[str, float]) -> "Recording":
+        """A floor's signals. Fan and valve feedback stand in for commands that were not logged."""
+        columns = [
+            next((found for found in (name, name.removesuffix("_command")) if found in trace.signals), None)
+            for name in FLOOR_SIGNALS
+        ]
+        for name, column in zip(FLOOR_SIGNALS, columns, strict=True):
+            if column is None and name in ("dp", "cat", "fan_command", "valve_command"):
+                raise InputError(
+                    f"{trace.origin}: has no '{name}' signal, which a floor model needs; "
+                    "import it with --map, or fit named signals with --output and --input"
+                )
+        return Recording(trace, columns, 4, period, layout, where)
+
+    def __post_init__(self) -> None:
+        self.where = {self.trace.find(name): value for name, value in self.where.items()}
+        if abs(self.trace.period / self.period - 1) > 0.05:
+            raise InputError(
+                f"{self.trace.origin}: has a row every {self.trace.period:g} s where {self.period:g} s is needed; "
+                "set the site's period to match, or import again with --period"
+            )
+        for name in filter(None, self.columns):
+            if self.trace.signals[name].shape[1:] not in ((), (self.ahus,)):
+                raise InputError(
+                    f"{self.trace.origin}: '{name}' has {self.trace.signals[name].shape[1]} AHUs where {self.ahus} "
+                    "are needed; use the site file or model of this floor"
+                )
+
+    @property
+    def ahus(self) -> int:
+        widths = (self.trace.signals[name].shape[1:] or (1,) for name in self.columns if name)
+        return self.layout.ahus if self.layout else max(widths)[0]
+
+    def blocks(self, start: int, stop: int, lags: int, stride: int = 1, ahead: int = 0) -> Iterator[Block]:
+        """Blocks in which every window of `lags + 1` rows within `start:stop` appears once; or every n-th block.
+
+        Each has `ahead` more rows after its last window, which are blank past `stop`.
+        """
+        rows = max(BLOCK_VALUES // self.ahus, 4 * lags)
+        for first in range(start, stop - lags, rows * stride):
+            length = min(rows + lags, stop - first) + ahead
+            yield self._block(slice(first, min(first + length, stop)), length)
+
+    def _block(self, rows: slice, length: int) -> Block:
+        time = self.trace.time[rows]
+        frames = np.zeros((length, len(self.columns), self.ahus))
+        frames[len(time) :] = np.nan
+        for i, name in enumerate(self.columns):
+            if name:
+                frames[: len(time), i] = self.trace.signals[name][rows].reshape(len(time), -1)
+        frames[np.isinf(frames)] = np.nan
+        if self.layout is None:
+            self._drop_spikes(frames[:, : self.outputs], rows.start)
+        measured = ~np.isnan(frames)
+        if self.layout and not measured.all():
+            frames = fill(self.layout, frames)
+        selected = np.ones((length, 1, self.ahus), bool)
+        for name, value in self.where.items():
+            selected[: len(time)] &= np.isclose(self.trace.signals[name][rows], value).reshape(len(time), 1, -1)
+        gaps = np.ones(length, bool)
+        gaps[1 : len(time)] = abs(np.diff(time) / self.period - 1) >= 0.5
+        return Block(frames, measured & selected, selected, np.cumsum(gaps))
+
+    def _drop_spikes(self, outputs: np.ndarray, first_row: int) -> None:
+        """Blank single readings that leap away and straight back, such as a logger's stray 0."""
+        steps = np.nan_to_num(np.diff(outputs, axis=0))
+        for i in range(outputs.shape[1]):
+            sizes = abs(steps[:, i][steps[:, i] != 0])
+            if len(sizes) >= 50:
+                away, back = steps[:-1, i], steps[1:, i]
+                spikes = (away * back < 0) & (np.minimum(abs(away), abs(back)) > SPIKE * np.quantile(sizes, 0.95))
+                outputs[1:-1, i][spikes] = np.nan
+                self.spikes |= {(first_row + 1 + int(row), i) for row in spikes.nonzero()[0]}
+
+
+def throughout(good: np.ndarray, rows: int) -> np.ndarray:
+    """For each window of `rows` rows, whether `good` holds in all of them."""
+    windows = len(good) - rows + 1
+    return np.logical_and.reduce([good[k : k + windows] for k in range(rows)])

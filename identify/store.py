@@ -1,0 +1,44 @@
+"""Models on disk, in HDF5. docs/formats.md gives the layout."""
+
+import json
+from dataclasses import fields
+from pathlib import Path
+
+from coldaisle.identify.arx import Arx
+from coldaisle.identify.checks import refusals
+from coldaisle.identify.fit import Fit
+from coldaisle.identify.scoring import Score
+from coldaisle.traces.files import create_hdf5, open_hdf5, replacing
+from coldaisle.twin.layout import Layout
+
+ARRAYS = [field.name for field in fields(Arx) if field.name not in ("layout", "signals", "period")]
+
+
+def write_model(fit: Fit, path: str | Path, *, force: bool = False) -> None:
+    """Save a model with its held-out errors."""
+    model = fit.model
+    with replacing(path, force) as scratch, create_hdf5(scratch, "model") as file:
+        file.attrs.update(signals=json.dumps(model.signals), period=model.period, spikes=fit.spikes)
+        file.attrs["held_out"] = json.dumps(fit.held_out._asdict())
+        for name in ARRAYS:
+            file[name] = getattr(model, name)
+        for name, array in model.layout._asdict().items():
+            file[f"layout/{name}"] = array
+
+
+def read_model(path: str | Path) -> Fit:
+    """Load a model and check it afresh."""
+    with open_hdf5(path, "model") as file:
+        model = Arx(
+            **{name: file[name][()] for name in ARRAYS},
+            layout=Layout._make(file["layout"][name][()] for name in Layout._fields),
+            signals=tuple(json.loads(file.attrs["signals"])),
+            period=float(file.attrs["period"]),
+        )
+        stored = json.loads(file.attrs["held_out"])
+        rmse, no_change = (
+            {name: {int(steps): x for steps, x in errors.items()} for name, errors in stored[key].items()}
+            for key in ("rmse", "no_change_rmse")
+        )
+        held_out = Score(rmse, no_change, stored["windows"])
+        return Fit(model, held_out, refusals(model, held_out), int(file.attrs["spikes"]))

@@ -1,0 +1,79 @@
+"""What the model expects to happen: its rollout over the horizon, and the estimate that it starts from."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from coldaisle.identify.arx import COMMANDS, STATES, Arx
+from coldaisle.mpc.modes import Modes, modes_last, per_mode
+
+
+class Estimate(NamedTuple):
+    """The recent past in modes, as departures from the model's centre.
+
+    `history[0]` is the newest frame; until its command is known it holds the one before. `bias` is the model's
+    average recent error. Adding it to every predicted step is what removes a standing offset.
+    """
+
+    history: Float[Array, "lag signal mode"]
+    bias: Float[Array, "state mode"]
+
+    def flat(self) -> Float[Array, "past mode"]:
+        return jnp.concatenate([_rows(self.history), self.bias])
+
+
+def _rows(x: Array) -> Array:
+    return x.reshape(-1, x.shape[-1])
+
+
+def rollout(
+    weights: Float[Array, "state lag signal"], past: Float[Array, " past"], plan: Float[Array, "step 2"]
+) -> Float[Array, "step state"]:
+    """One mode's states over the horizon. `plan` is added to the present command; load and water are held."""
+    states, lags, signals = weights.shape
+    history, bias = past[:-states].reshape(lags, signals), past[-states:]
+    held = history[0]
+
+    def step(frames: Array, change: Array) -> tuple[Array, Array]:
+        frames = frames.at[0, COMMANDS].add(change)
+        following = (weights * frames).sum((1, 2)) + bias
+        return jnp.concatenate([held.at[STATES].set(following)[None], frames[:-1]]), following
+
+    return jax.lax.scan(step, history, plan)[1]
+
+
+class Predictor(NamedTuple):
+    """The rollout, which is linear, written out as one matrix per mode. Rows run by step, then state."""
+
+    one_step: Float[Array, "frames state mode"]
+    free: Float[Array, "past future mode"]
+    forced: Float[Array, "plan future mode"]
+
+    @staticmethod
+    def of(model: Arx, modes: Modes, horizon: int) -> "Predictor":
+        weights = model.modal_weights(modes.eigenvalues)
+        count, states, lags, signals = weights.shape
+        past, plan = jnp.zeros(lags * signals + states), jnp.zeros((horizon, 2))
+        free, forced = jax.vmap(jax.jacfwd(rollout, (1, 2)), (0, None, None))(weights, past, plan)
+        matrices = weights.reshape(count, states, -1), *(x.reshape(count, horizon * states, -1) for x in (free, forced))
+        return Predictor._make(map(modes_last, matrices))
+
+    def start(self, frame: Float[Array, "signal mode"]) -> Estimate:
+        """Take the floor to be steady at `frame`."""
+        history = jnp.tile(frame, (len(self.one_step) // len(frame), 1, 1))
+        return Estimate(history, frame[STATES] - self._expect(history))
+
+    def update(self, estimate: Estimate, frame: Float[Array, "signal mode"], gain: Array) -> Estimate:
+        """Take in new readings and the command that led to them. `gain` is how fast the bias follows the error."""
+        history = estimate.history.at[0, COMMANDS].set(frame[COMMANDS])
+        error = frame[STATES] - self._expect(history) - estimate.bias
+        return Estimate(jnp.concatenate([frame[None], history[:-1]]), estimate.bias + gain * error)
+
+    def take_over(self, estimate: Estimate, former: "Predictor") -> Estimate:
+        """Shift the bias so that a change of model does not change the next prediction."""
+        return estimate._replace(bias=estimate.bias + former._expect(estimate.history) - self._expect(estimate.history))
+
+    def _expect(self, history: Array) -> Float[Array, "state mode"]:
+        return per_mode(self.one_step, _rows(history))

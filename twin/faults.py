@@ -1,0 +1,83 @@
+"""Things that go wrong or change at given times: the `[[scenario.events]]` tables, and their effect at a moment."""
+
+from typing import Literal, NamedTuple, Self, get_args
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+from pydantic import Field, PositiveInt, model_validator
+
+from coldaisle.traces.schema import Section
+
+Kind = Literal[
+    "load_step", "water_step", "fan_trip", "stuck_valve", "water_loss", "dead_sensor", "stuck_sensor", "drifting_sensor"
+]
+Sensed = Literal["dp", "cat", "lat", "eat", "load", "ewt"]
+KINDS, SENSED = get_args(Kind), get_args(Sensed)
+SIZES = {"load_step": "a share of the load", "water_step": "in K", "drifting_sensor": "in the signal's unit per hour"}
+
+
+class EventConfig(Section):
+    """One fault or step. Times are seconds from the start of the run."""
+
+    kind: Kind
+    start: float = Field(0, ge=0)
+    end: float = Field(1e12, gt=0)
+    ahus: tuple[PositiveInt, ...] = Field((), description="counted from 1; every AHU if left out")
+    size: float | None = None
+    signal: Sensed = "cat"
+    sensor: PositiveInt | None = Field(None, description="counted from 1; the whole group if left out")
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.end <= self.start:
+            raise ValueError("end must come after start")
+        if (self.size is None) == (self.kind in SIZES):
+            raise ValueError(f"{self.kind} needs a size, {SIZES[self.kind]}" if self.size is None else "takes no size")
+        if self.kind == "load_step" and (self.size or 0) < -1:
+            raise ValueError("a load cannot fall by more than all of it; give a size of at least -1")
+        return self
+
+
+class Events(NamedTuple):
+    """A list of events as arrays, so that a batch of scenarios can differ in any of them."""
+
+    kind: Int[Array, " event"]
+    start: Float[Array, " event"]
+    end: Float[Array, " event"]
+    size: Float[Array, " event"]
+    ahus: Bool[Array, "event ahu"]
+    sensors: Bool[Array, "event sensor"]
+
+    def active(self, kind: Kind, seconds: Array) -> Bool[Array, "event ahu"]:
+        return ((self.kind == KINDS.index(kind)) & (self.start <= seconds) & (seconds < self.end))[:, None] & self.ahus
+
+    def total(self, kind: Kind, seconds: Array) -> Float[Array, " ahu"]:
+        """The summed size of the events of one kind that are under way."""
+        return (self.active(kind, seconds) * self.size[:, None]).sum(0)
+
+    def spared(self, kind: Kind, seconds: Array) -> Float[Array, " ahu"]:
+        """1 where no event of this kind is under way, else 0."""
+        return 1.0 - self.active(kind, seconds).any(0)
+
+    def corrupt(self, fresh: Float[Array, "sensor ahu"], last: Array, seconds: Array) -> Float[Array, "sensor ahu"]:
+        """Readings as faulty sensors give them."""
+
+        def hit(kind: Kind) -> Bool[Array, "event sensor ahu"]:
+            return self.active(kind, seconds)[:, None, :] & self.sensors[:, :, None]
+
+        drift = (hit("drifting_sensor") * (self.size * (seconds - self.start) / 3600)[:, None, None]).sum(0)
+        stuck = hit("stuck_sensor").any(0) & ~jnp.isnan(last)
+        return jnp.where(hit("dead_sensor").any(0), jnp.nan, jnp.where(stuck, last, fresh + drift))
+
+
+def build_events(events: tuple[EventConfig, ...], ahus: int, rows: dict[str, slice]) -> Events:
+    """`rows` says where each signal's sensors lie among the readings."""
+    hit = np.zeros((len(events), ahus), bool)
+    sensors = np.zeros((len(events), max(group.stop for group in rows.values())), bool)
+    for i, event in enumerate(events):
+        hit[i, np.array(event.ahus) - 1 if event.ahus else slice(None)] = True
+        sensors[i, rows[event.signal]][slice(None) if event.sensor is None else event.sensor - 1] = True
+    start, end, size = np.array([(e.start, e.end, e.size or 0) for e in events], np.float32).reshape(-1, 3).T
+    kinds = np.array([KINDS.index(e.kind) for e in events], np.int32)
+    return Events(kinds, start, end, size, hit, sensors)  # type: ignore[arg-type]

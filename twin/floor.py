@@ -1,0 +1,149 @@
+"""The floor's state, and one integration step. docs/physics.md gives the equations."""
+
+from typing import NamedTuple
+
+from coldaisle.twin import ahu, room
+from coldaisle.twin.layout import Layout, Values
+from coldaisle.twin.parameters import AIR_HEAT, Parameters
+
+DUCT_CELLS = 3
+
+
+class FloorState(NamedTuple):
+    """The true state of each AHU and its zone. No controller sees it."""
+
+    fan: Values
+    valve: Values
+    dp: Values
+    lat: Values
+    duct: tuple[Values, ...]  # well-mixed cells in series, which make the transport delay
+    cat: Values
+    rack: Values
+    eat: Values
+
+
+class Drivers(NamedTuple):
+    """What acts on the floor besides its commands. Each is `[ahu]`."""
+
+    load: Values  # kW that the servers would take in cool air
+    ewt: Values
+    fan_running: Values  # 1, or 0 when tripped
+    valve_free: Values  # 1, or 0 when stuck
+    water_supply: Values  # share of the design water pressure's flow
+
+
+class Flows(NamedTuple):
+    """Mass flows in kg/s and powers in kW, which follow from the state."""
+
+    air: Values
+    water: Values
+    draw: Values
+    bypass: Values
+    recirculation: Values
+    it_power: Values
+    fan_power: Values
+    cooling: Values
+
+
+def flows(p: Parameters, state: FloorState, drivers: Drivers) -> Flows:
+    air = ahu.air_flow(p, state.fan, state.dp)
+    water = ahu.water_flow(p, state.valve) * (drivers.water_supply + ahu.TRICKLE * (1 - drivers.water_supply))
+    draw, it_power = room.servers(p, drivers.load, state.cat)
+    cooling = ahu.coil_conductance(p, air, water) * (state.eat - drivers.ewt)
+    return Flows(air, water, draw, *room.leaks(p, state.dp), it_power, ahu.fan_power(p, state.fan), cooling)
+
+
+def actuator_targets(p: Parameters, state: FloorState, command: Values, drivers: Drivers) -> tuple[Values, Values]:
+    """Where the fan and the valve head for under a new `[2, ahu]` command. A sticky valve ignores small changes."""
+    xp = state.fan.__array_namespace__()
+    fan, valve = xp.clip(command[..., 0, :], 0, 1), xp.clip(command[..., 1, :], 0, 1)
+    moves = (abs(valve - state.valve) > p.valve_stiction) * drivers.valve_free
+    return fan * drivers.fan_running, state.valve + moves * (valve - state.valve)
+
+
+def substep(
+    p: Parameters,
+    layout: Layout,
+    links: Values,
+    state: FloorState,
+    targets: tuple[Values, Values],
+    drivers: Drivers,
+    dt: Values,
+) -> FloorState:
+    """Advance by `dt` seconds. Each balance is implicit in its own unknown, so it is stable for any `dt`."""
+    state = _actuate(p, state, targets, dt)
+    flow = flows(p, state, drivers)
+    dp = _balance_pressure(p, layout, links, state.dp, flow, dt)
+    return _carry_heat(p, layout, links, state._replace(dp=dp), flow, dt)
+
+
+def _actuate(p: Parameters, state: FloorState, targets: tuple[Values, Values], dt: Values) -> FloorState:
+    xp = state.fan.__array_namespace__()
+    fan, valve = targets
+    travel = dt / p.valve_stroke
+    return state._replace(
+        fan=fan + (state.fan - fan) * xp.exp(-dt / p.fan_lag),
+        valve=state.valve + xp.clip(valve - state.valve, -travel, travel),
+    )
+
+
+def _balance_pressure(p: Parameters, layout: Layout, links: Values, dp: Values, flow: Flows, dt: Values) -> Values:
+    """DP rises with the surplus of supply over server draw, leakage and flow to other zones."""
+    xp = dp.__array_namespace__()
+    inflow = (links * (layout.around(dp) - dp[..., None, :])).sum(-2)
+    surplus = flow.air + inflow + flow.recirculation - flow.draw - flow.bypass
+    steepest_leak = p.leakage / xp.sqrt(p.pressure_spread)
+    # The second term is the most that the outflows can grow per Pa; a slow fan's own flow gives way fastest.
+    fan_droop = p.air_flow * p.air_flow / (2 * p.fan_pressure * xp.maximum(flow.air, 0.02 * p.air_flow))
+    return dp + surplus / (steepest_leak * p.pressure_lag / dt + (steepest_leak + links.sum(-2) + fan_droop))
+
+
+def _carry_heat(p: Parameters, layout: Layout, links: Values, s: FloorState, flow: Flows, dt: Values) -> FloorState:
+    """Follow the air once round the loop: coil, duct, cold aisle, racks, hot aisle."""
+    xp = s.dp.__array_namespace__()
+
+    def mixed(old: Values, lag: Values, inflow: Values, carried: Values) -> Values:
+        """A node that holds `lag` seconds of design flow, fed `inflow` kg/s that carry `carried` K kg/s."""
+        return old + (carried - inflow * old) / (lag * p.air_flow / dt + inflow)
+
+    # Cold air moves toward lower pressure, and as much hot air moves the other way to return to its AHU.
+    push = layout.around(s.dp) - s.dp[..., None, :]
+    stirring = (p.mixing[..., None, :] + layout.around(p.mixing)) / 2
+    cold_in, hot_in = links * (xp.maximum(push, 0) + stirring), links * (xp.maximum(-push, 0) + stirring)
+
+    lat = mixed(s.lat, p.coil_lag, flow.air, flow.air * s.eat + (flow.fan_power - flow.cooling) / AIR_HEAT)
+    duct = [lat]
+    for cell in s.duct:
+        duct.append(mixed(cell, p.duct_delay / len(s.duct), flow.air, flow.air * duct[-1]))
+    cat = mixed(
+        s.cat,
+        p.aisle_lag,
+        flow.air + flow.recirculation + cold_in.sum(-2),
+        flow.air * duct[-1] + flow.recirculation * s.eat + (cold_in * layout.around(s.cat)).sum(-2),
+    )
+    rack = mixed(s.rack, p.rack_lag, flow.draw, flow.draw * cat + flow.it_power / AIR_HEAT)
+    eat = mixed(
+        s.eat,
+        p.return_lag,
+        flow.draw + flow.bypass + hot_in.sum(-2),
+        flow.draw * rack + flow.bypass * cat + (hot_in * layout.around(s.eat)).sum(-2),
+    )
+    return s._replace(lat=lat, duct=tuple(duct[1:]), cat=cat, rack=rack, eat=eat)
+
+
+def stored_heat(p: Parameters, s: FloorState) -> Values:
+    """kJ in each zone's coil, air and racks, from 0 °C."""
+    duct = sum(s.duct) / len(s.duct)
+    seconds = p.coil_lag * s.lat + p.duct_delay * duct + p.aisle_lag * s.cat + p.rack_lag * s.rack
+    return AIR_HEAT * p.air_flow * (seconds + p.return_lag * s.eat)
+
+
+def rough_start(p: Parameters, drivers: Drivers, cat: Values, dp: Values) -> FloorState:
+    """A state near balance at the given CAT and DP, from which the floor settles quickly."""
+    xp = cat.__array_namespace__()
+    draw, power = room.servers(p, drivers.load, cat)
+    bypass, recirculation = room.leaks(p, dp)
+    air = draw + bypass - recirculation
+    fan = xp.clip(air / p.air_flow, 0.1, 1)
+    rack, eat = cat + power / (AIR_HEAT * draw), cat + power / (AIR_HEAT * xp.maximum(air, draw))
+    return FloorState(fan, xp.full_like(fan, 0.7), dp, cat, (cat,) * DUCT_CELLS, cat, rack, eat)

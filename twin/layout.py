@@ -1,0 +1,99 @@
+"""Where the AHUs stand, as data: each one's neighbours, and how it is linked to them."""
+
+from typing import Annotated, Any, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float, Int
+from pydantic import BeforeValidator, Field, model_validator
+
+from coldaisle.traces.schema import Section
+
+MAX_AHUS = 2000
+Count = Annotated[int, Field(ge=0, le=8)]
+Values = Any  # a NumPy or JAX array whose last axis is the AHU
+
+
+def _pairs(ends: Any) -> Any:
+    return [ends] if isinstance(ends, list | tuple) and ends and not isinstance(ends[0], list | tuple) else ends
+
+
+class Layout(NamedTuple):
+    """A floor as a graph. Each AHU serves one zone: its share of a cold aisle and the racks along it.
+
+    `neighbours[k, i]` is the k-th neighbour of AHU i. The two masks say whether it shares i's aisle or stands in
+    the next one; both are 0 in unused slots, and below 1 where several AHUs share a link. Links are symmetric.
+    """
+
+    neighbours: Int[np.ndarray, "k ahu"]
+    same_aisle: Float[np.ndarray, "k ahu"]
+    next_aisle: Float[np.ndarray, "k ahu"]
+
+    @property
+    def ahus(self) -> int:
+        return self.neighbours.shape[-1]
+
+    @property
+    def links(self) -> Float[np.ndarray, "k ahu"]:
+        """Every link with equal weight; an AHU in the middle of a regular floor has three, which sum to 1."""
+        return (self.same_aisle + self.next_aisle) / 3
+
+    def around(self, x: Values) -> Values:
+        """Each AHU's neighbours' values: `[..., ahu]` becomes `[..., k, ahu]`."""
+        return x[..., self.neighbours]
+
+    def contrast(self, x: Values) -> Values:
+        """How far the neighbours' values lie above each AHU's own: the floor's graph Laplacian."""
+        return (self.links * (self.around(x) - x[..., None, :])).sum(-2)
+
+
+class LayoutConfig(Section):
+    """The `[layout]` table. AHUs are numbered aisle by aisle, near end first."""
+
+    aisles: int = Field(24, ge=1, le=MAX_AHUS)
+    ends: Annotated[tuple[tuple[Count, Count], ...], BeforeValidator(_pairs)] = ((1, 1),)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(self.ends) not in (1, self.aisles):
+            raise ValueError(f"ends has {len(self.ends)} pairs for {self.aisles} aisles; give one pair, or one per aisle")
+        if not all(map(sum, self.ends)):
+            raise ValueError("ends has an aisle with no AHU; leave that aisle out")
+        if self.ahus > MAX_AHUS:
+            raise ValueError(f"{self.ahus} AHUs is over the limit of {MAX_AHUS}; split the floor into several sites")
+        return self
+
+    @classmethod
+    def paired(cls, ahus: int) -> Self:
+        """A floor with an AHU at each end of each aisle; an odd one has the last aisle to itself."""
+        aisles, odd = divmod(ahus, 2)
+        return cls(aisles=aisles + odd, ends=((1, 1),) * aisles + ((1, 0),) if odd else ((1, 1),))
+
+    @property
+    def counts(self) -> Int[np.ndarray, "aisle 2"]:
+        return np.broadcast_to(self.ends, (self.aisles, 2))
+
+    @property
+    def ahus(self) -> int:
+        return int(self.counts.sum())
+
+    def places(self) -> tuple[Int[np.ndarray, " ahu"], Int[np.ndarray, " ahu"]]:
+        """Each AHU's aisle and end, from 0."""
+        return np.divmod(np.repeat(np.arange(2 * self.aisles), self.counts.ravel()), 2)
+
+    def build(self) -> Layout:
+        aisle, end = self.places()
+        crowd, alone = self.counts[aisle, end], self.counts[aisle, 1 - end] == 0
+        share = 1 / np.maximum.outer(crowd, crowd)
+        apart = abs(aisle[:, None] - aisle)
+        # An AHU that is alone in its aisle serves all of it, so it borders both ends of the next aisle.
+        facing = (end[:, None] == end) | alone[:, None] | alone
+        same = share * ((apart == 0) & ~np.eye(self.ahus, dtype=bool))
+        beside = share * ((apart == 1) & facing)
+        linked = same + beside > 0
+        slots = np.argsort(~linked, axis=0, kind="stable")[: max(1, linked.sum(0).max())]
+        own = np.arange(self.ahus)
+        return Layout(
+            np.where(linked[slots, own], slots, own).astype(np.int32),
+            same[slots, own].astype(np.float32),
+            beside[slots, own].astype(np.float32),
+        )

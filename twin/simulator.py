@@ -1,0 +1,96 @@
+"""The whole twin: floor, scenario and sensors, advanced one control period at a time."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from coldaisle.twin import floor, room
+from coldaisle.twin.floor import Drivers, FloorState
+from coldaisle.twin.layout import Layout, LayoutConfig
+from coldaisle.twin.parameters import Parameters, TwinConfig
+from coldaisle.twin.scenario import Scenario, ScenarioConfig
+from coldaisle.twin.sensors import Sensors, SensorsConfig
+
+
+class TwinState(NamedTuple):
+    floor: FloorState
+    step: Array  # control periods since the start
+    seed: Array
+    sensed: Float[Array, "sensor ahu"]
+    meters: Float[Array, "2 ahu"]  # fan power and water flow
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Twin:
+    """A simulated floor. It is a pytree, so it can be passed through `jit`, batched by `vmap` and differentiated.
+
+    >>> twin = Twin.build(LayoutConfig(aisles=2))
+    >>> state = twin.step(twin.init(seed=0), jnp.full((2, 4), 0.7))
+    >>> twin.readings(state)["cat"].shape
+    (3, 4)
+    """
+
+    parameters: Parameters
+    layout: Layout
+    scenario: Scenario
+    sensors: Sensors
+    period: Array
+    substeps: int = jax.tree.static()
+
+    @staticmethod
+    def build(
+        layout: LayoutConfig = LayoutConfig(),
+        physics: TwinConfig = TwinConfig(),
+        scenario: ScenarioConfig = ScenarioConfig(),
+        sensors: SensorsConfig = SensorsConfig(),
+        period: float = 30.0,
+    ) -> "Twin":
+        instruments = sensors.build(layout.ahus, physics.seed)
+        parts = physics.build(layout.ahus), layout.build(), scenario.build(layout.ahus, instruments.rows), instruments
+        return Twin(*jax.device_put((*parts, np.float32(period))), substeps=math.ceil(period / physics.substep))
+
+    def without_events(self) -> "Twin":
+        none = jax.tree.map(lambda x: x[:0], self.scenario.events)
+        return replace(self, scenario=self.scenario._replace(events=none))
+
+    def init(self, seed: ArrayLike, cat: ArrayLike = 24.0, dp: ArrayLike = 5.0, step: ArrayLike = 0) -> TwinState:
+        """A state near balance. `seed` decides the noise and the load's wandering."""
+        seed, step = jnp.asarray(seed).astype(jnp.uint32), jnp.asarray(step, jnp.int32)
+        drivers = self.scenario.drivers(self.parameters, step, self.period, seed)
+        ones = jnp.ones_like(drivers.load)
+        start = floor.rough_start(self.parameters, drivers, cat * ones, dp * ones)
+        return self._measure(start, drivers, step, seed, jnp.full_like(self.sensors.bias, jnp.nan))
+
+    def step(self, state: TwinState, command: Float[Array, "2 ahu"]) -> TwinState:
+        """Hold `command` (fan, valve) for one period, then read the sensors."""
+        drivers = self.scenario.drivers(self.parameters, state.step, self.period, state.seed)
+        advanced = self.advance(state.floor, command, drivers)
+        return self._measure(advanced, drivers, state.step + 1, state.seed, state.sensed)
+
+    def advance(self, state: FloorState, command: Float[Array, "2 ahu"], drivers: Drivers) -> FloorState:
+        """The physics alone, for one period under the given conditions."""
+        p, dt = self.parameters, self.period / self.substeps
+        links, targets = room.conductances(p, self.layout), floor.actuator_targets(p, state, command, drivers)
+        return jax.lax.fori_loop(
+            0, self.substeps, lambda _, s: floor.substep(p, self.layout, links, s, targets, drivers, dt), state
+        )
+
+    def readings(self, state: TwinState) -> dict[str, Float[Array, "sensor ahu"]]:
+        """What the instruments show, by signal. A failed sensor reads NaN."""
+        groups = {name: state.sensed[rows] for name, rows in self.sensors.rows.items()}
+        feedback = {"fan": state.floor.fan, "valve": state.floor.valve}
+        meters = {"fan_power": state.meters[0], "water_flow": state.meters[1]}
+        return groups | {name: x[None] for name, x in (feedback | meters).items()}
+
+    def _measure(self, now: FloorState, drivers: Drivers, step: Array, seed: Array, last: Array) -> TwinState:
+        flow = floor.flows(self.parameters, now, drivers)
+        truth = {"dp": now.dp, "cat": now.cat, "lat": now.lat, "eat": now.eat, "load": flow.it_power, "ewt": drivers.ewt}
+        sensed = self.scenario.events.corrupt(self.sensors.read(truth, seed, step), last, step * self.period)
+        return TwinState(now, step, seed, sensed, jnp.stack([flow.fan_power, flow.water]))
