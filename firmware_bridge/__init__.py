@@ -1,1 +1,46 @@
-"""Package."""
+"""Modbus TCP and RTU: point codecs, device profiles, the client and the device server. Nothing here needs JAX.
+
+The schemas load at once; whatever needs pymodbus loads on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from coldaisle.firmware_bridge.config import ModbusConfig
+from coldaisle.firmware_bridge.faults import LinkFault
+from coldaisle.firmware_bridge.points import Point, Quality
+from coldaisle.firmware_bridge.profile import Profile, load_profile, shipped_profiles
+
+if TYPE_CHECKING:
+    from coldaisle.firmware_bridge.bridge import Bridge, Readings
+    from coldaisle.firmware_bridge.server import DeviceServer
+    from coldaisle.firmware_bridge.survey import probe, register_map
+
+__all__ = [
+    "Bridge",
+    "DeviceServer",
+    "LinkFault",
+    "ModbusConfig",
+    "Point",
+    "Profile",
+    "Quality",
+    "Readings",
+    "load_profile",
+    "probe",
+    "register_map",
+    "shipped_profiles",
+]
+
+_LAZY = {
+    "Bridge": "bridge",
+    "Readings": "bridge",
+    "DeviceServer": "server",
+    "probe": "survey",
+    "register_map": "survey",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -1,0 +1,183 @@
+"""Connections that look after themselves, and the units that take turns on them."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from coldaisle.firmware_bridge.blocks import Block, Image, Request
+from coldaisle.firmware_bridge.budget import line_time
+from coldaisle.firmware_bridge.layout import Device, Endpoint, Group, Layout
+from coldaisle.firmware_bridge.points import Point
+from coldaisle.firmware_bridge.wire import NO_PATH, TARGET_SILENT, Master, NoReply, Refused
+
+FIRST_RECONNECT_DELAY = 0.05
+LONGEST_RECONNECT_DELAY = 2.0
+TIMEOUTS_BEFORE_REDIAL = 2  # a peer that lost power never closes its end
+
+
+class Channel:
+    """One connection or serial port: one request at a time, with gaps, reopened as often as it takes."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.turn = asyncio.Lock()
+        self.openings = 0
+        self._master: Master | None = None
+        self._free_at = self._open_at = -math.inf
+        self._reconnect_delay = 0.0
+        self._timeouts = 0
+        self._cause = ""
+
+    async def exchange(self, unit_id: int, request: Request, timeout: float, pause: float) -> Sequence[int]:
+        """One transaction, for the holder of `turn`."""
+        while (wait := self._free_at - monotonic()) > 0:
+            await asyncio.sleep(wait)
+        master = self._master if self._master and self._master.is_active() else await self._open(timeout)
+        gap = max(self.endpoint.frame_gap, pause)
+        try:
+            words = await master.exchange(unit_id, request, timeout + line_time(self.endpoint, request))
+        except NoReply as error:
+            self._cause = str(error)
+            self._timeouts += 1
+            if self._timeouts >= TIMEOUTS_BEFORE_REDIAL and self.endpoint.transport != "rtu" and master.is_active():
+                self.close()
+                self._open_at = -math.inf
+            gap = max(gap, self.endpoint.quiet if master.rtu else 0.0)
+            raise
+        except Refused:
+            self._answered()
+            raise
+        finally:
+            self._free_at = monotonic() + gap
+        self._answered()
+        return words
+
+    def close(self) -> None:
+        if self._master:
+            self._master.close()
+
+    def _answered(self) -> None:
+        """Only a reply proves a link: some devices accept a connection and drop it at once."""
+        self._timeouts, self._reconnect_delay, self._open_at = 0, 0.0, -math.inf
+
+    async def _open(self, timeout: float) -> Master:
+        if monotonic() < self._open_at:
+            raise NoReply(self._cause)
+        self._master = Master(self.endpoint)
+        try:
+            await self._master.open(timeout)
+        except NoReply as error:
+            self._cause = str(error)
+            raise
+        finally:
+            self._reconnect_delay = min(2 * self._reconnect_delay or FIRST_RECONNECT_DELAY, LONGEST_RECONNECT_DELAY)
+            self._open_at = monotonic() + self._reconnect_delay
+        self.openings += 1
+        self._timeouts = 0
+        return self._master
+
+
+class Unit:
+    """One device, reached through a channel. It is row `row` of its group."""
+
+    def __init__(self, device: Device, group: Group, row: int, channel: Channel) -> None:
+        self.device, self.group, self.row, self.channel = device, group, row, channel
+        self._silences = 0
+        self._owes_reply = False
+
+    @property
+    def epoch(self) -> tuple[int, int]:
+        """Changes whenever the device may have been restarted or replaced."""
+        return self.channel.openings, self._silences
+
+    async def ask(self, request: Request) -> Sequence[int]:
+        """The words read, or none for an acknowledged write. Raises `NoReply` or `Refused`; never sends twice."""
+        async with self.channel.turn:
+            try:
+                if self._owes_reply:
+                    await self._fence()
+                return await self._exchange(request)
+            except NoReply:
+                self._silences += 1
+                self._owes_reply = self.device.endpoint.transport != "tcp"
+                raise
+
+    async def fetch(self, point: Point) -> np.ndarray:
+        """[1, registers]: the words of a point's first value."""
+        return np.array([await self.ask(Block(point.table, point.address[0], point.width).request)], np.uint16)
+
+    async def _exchange(self, request: Request) -> Sequence[int]:
+        profile = self.group.profile
+        try:
+            return await self.channel.exchange(self.device.unit_id, request, profile.timeout, profile.pause)
+        except Refused as refusal:
+            if refusal.code in (NO_PATH, TARGET_SILENT):
+                raise NoReply(str(refusal)) from None
+            raise
+
+    async def _fence(self) -> None:
+        """Let a late RTU reply pass, since nothing in it says which request it answers.
+
+        A device answers in order. Once it has answered a read whose length is unlike that of its other reads, nothing
+        older is on its way. A map too small for such a read gets a quiet time after a read that is thrown away.
+        """
+        unlike = _unlike_read(self.group.image)
+        with suppress(Refused):
+            await self._exchange(unlike or self.group.image.blocks[0].request)
+        if unlike is None:
+            await asyncio.sleep(self.device.endpoint.quiet)
+        self._owes_reply = False
+
+
+def _unlike_read(image: Image) -> Request | None:
+    """A read of registers that is shorter than one block and as long as no block or, if possible, single value."""
+    for shortest in (3, 1):
+        for block in image.blocks:
+            lengths = {other.size for other in image.blocks if other.table == block.table}
+            free = [size for size in range(shortest, block.size) if size not in lengths]
+            if free and block.table in ("input", "holding"):
+                return block._replace(size=free[0]).request
+    return None
+
+
+def connect(layout: Layout) -> list[Unit]:
+    """Every device as a unit. Those at one TCP endpoint spread over as many connections as all their profiles allow."""
+    channels: dict[tuple[Endpoint, int], Channel] = {}
+    for endpoint, groups in layout.endpoints.items():
+        most = 1 if endpoint.baud else min(group.profile.connections for group in groups.values())
+        pool = [Channel(endpoint) for _ in range(min(most, len(groups)))]
+        channels |= {(endpoint, unit_id): pool[n % len(pool)] for n, unit_id in enumerate(groups)}
+    return [
+        Unit(device, group, row, channels[device.endpoint, device.unit_id])
+        for group in layout.groups
+        for row, device in enumerate(group.devices)
+    ]
+
+
+class _OnChannel(Protocol):
+    @property
+    def channel(self) -> Channel: ...
+
+
+T = TypeVar("T", bound=_OnChannel)
+
+
+def by_channel(items: Iterable[T]) -> list[list[T]]:
+    queues: dict[Channel, list[T]] = {}
+    for item in items:
+        queues.setdefault(item.channel, []).append(item)
+    return list(queues.values())
+
+
+async def for_each(items: Iterable[T], job: Callable[[T], Awaitable[bool]]) -> list[T]:
+    """Do `job` for every item, in turn on each channel and on all channels at once. Returns those where it failed."""
+
+    async def in_turn(queue: list[T]) -> list[T]:
+        return [item for item in queue if not await job(item)]
+
+    return [item for failed in await asyncio.gather(*map(in_turn, by_channel(items))) for item in failed]

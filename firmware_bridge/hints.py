@@ -1,0 +1,80 @@
+"""Guesses at what is wrong with a point whose value is missing or unlikely."""
+
+import numpy as np
+
+from coldaisle.firmware_bridge import codec
+from coldaisle.firmware_bridge.channel import Unit
+from coldaisle.firmware_bridge.points import UNITS, Point, Quality
+from coldaisle.firmware_bridge.wire import ILLEGAL_ADDRESS, ILLEGAL_FUNCTION, LinkError, Refused
+
+_LIKELY = {"°C": (-20, 60), "Pa": (-100, 300), "kW": (0, 5000), "kg/s": (0, 200), "1": (0, 1.1)}
+_COMMON_SENTINELS = ([0x8000], [0x7FFF], [0xFFFF])
+_OTHER_SIGN = {"int16": "uint16", "uint16": "int16", "int32": "uint32", "uint32": "int32"}
+_OTHER_ORDER = {"high_first": "low_first", "low_first": "high_first"}
+_REFERENCES = {"holding": (400001, 40001), "input": (300001, 30001), "discrete": (100001, 10001), "coil": ()}
+
+
+async def hint(unit: Unit, name: str, point: Point, found: np.ndarray | Refused) -> str:
+    """Advice on a single-valued point, given the words or the exception found there; empty if all seems well."""
+    if isinstance(found, Refused):
+        if found.code not in (ILLEGAL_ADDRESS, ILLEGAL_FUNCTION):
+            return str(found)
+        return f"{found}; {await _elsewhere(unit, name, point) or 'check the table and the address'}"
+    if name not in UNITS:
+        return ""
+    declared_failed = point.sentinel and codec.decode(point, found[None])[1][0] == Quality.FAILED
+    if declared_failed:
+        return "the device reports a failed sensor"
+    if _likely(name, point, found):
+        return ""
+    if found.tolist() in _COMMON_SENTINELS:
+        return f"0x{found[0]:04X} often marks a failed sensor; if it does here, add sentinel = 0x{found[0]:04X}"
+    return (
+        _reread(name, point, found, "word_order", _OTHER_ORDER.get(point.word_order or ""))
+        or _reread(name, point, found, "type", _OTHER_SIGN.get(point.type or ""))
+        or _reread(name, point, found, "type", "float32" if point.width == 2 else None)
+        or _reread(name, point, found, "unit", "°F" if UNITS[name] == "°C" else None)
+        or (point.width == 2 and await _elsewhere(unit, name, point))
+        or "the value is unlikely; check scale and unit, and that the address counts from 0"
+    )
+
+
+def _likely(name: str, point: Point, words: np.ndarray) -> str:
+    """The value as text, if a working floor could show it."""
+    value = codec.decode(point, words.reshape(1, -1))[0][0]
+    low, high = _LIKELY.get(UNITS.get(name, ""), (0, np.inf))
+    scrambled = point.type == "float32" and 0 < abs(value) < 1e-6  # swapped words often make a minute float
+    if low <= value <= high and not scrambled:
+        return f"{value:.4g} {UNITS.get(name, '1')}".removesuffix(" 1")
+    return ""
+
+
+def _reread(name: str, point: Point, words: np.ndarray, key: str, other: str | None) -> str:
+    value = other and _likely(name, point.model_copy(update={key: other}), words)
+    return f"with {key} = '{other}' it would read {value}" if value else ""
+
+
+async def _elsewhere(unit: Unit, name: str, point: Point) -> str:
+    """Look where a misread manual would have put the point."""
+    address = point.address[0]
+    places = [(point.table, address - base, f"{address} looks like a reference") for base in _REFERENCES[point.table]]
+    places = [place for place in places if 0 <= place[1] < 9999]
+    places += [
+        (point.table, address - 1, "the manual may count from 1"),
+        (point.table, address + 1, "it may be one off"),
+    ]
+    if not point.is_bit:
+        places.append(("holding" if point.table == "input" else "input", address, "the table may be wrong"))
+    for table, other, reason in places:
+        if not 0 <= other <= 0x10000 - point.width:
+            continue
+        moved = point.model_copy(update={"table": table, "address": (other,)})
+        try:
+            words = await unit.fetch(moved)
+        except LinkError:
+            continue
+        for order in dict.fromkeys([point.word_order, _OTHER_ORDER.get(point.word_order or "")]):
+            if value := _likely(name, moved.model_copy(update={"word_order": order}), words):
+                change = "" if order == point.word_order else f" with word_order = '{order}'"
+                return f"{reason}: {table} {other} reads {value}{change}"
+    return ""

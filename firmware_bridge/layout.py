@@ -1,0 +1,165 @@
+"""A floor's devices, each with its address: what a `[modbus]` table comes to for a given number of AHUs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from coldaisle.firmware_bridge.blocks import Image
+from coldaisle.firmware_bridge.points import FLAGS
+from coldaisle.firmware_bridge.profile import Profile
+from coldaisle.traces.errors import InputError
+
+if TYPE_CHECKING:
+    from coldaisle.firmware_bridge.config import Devices
+
+LAST_UNIT_ID = 247
+
+
+class Endpoint(NamedTuple):
+    """A TCP port, or a serial port named by `host`. `baud` is None unless a serial line lies behind it."""
+
+    transport: str
+    host: str
+    port: int
+    baud: int | None
+    parity: str
+    stop_bits: int
+    echo: bool
+    quiet: float
+
+    def __str__(self) -> str:
+        if self.transport == "rtu":
+            return self.host
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def identity(self) -> str:
+        if self.transport == "rtu":
+            return str(Path(self.host).resolve()) if self.host.startswith(("/", ".")) else self.host.upper()
+        return f"{self.host.lower().replace('localhost', '127.0.0.1')}:{self.port}"
+
+    @property
+    def character_time(self) -> float:
+        return (9 + (self.parity != "N") + self.stop_bits) / self.baud if self.baud else 0.0
+
+    @property
+    def frame_gap(self) -> float:
+        """The silence between frames: 3.5 characters, and no less than the 1.75 ms fixed for fast lines."""
+        return max(3.5 * self.character_time, 0.00175) if self.baud else 0.0
+
+
+class Device(NamedTuple):
+    """One Modbus unit. `ahu` counts from 0."""
+
+    ahu: int
+    endpoint: Endpoint
+    unit_id: int
+
+    def __str__(self) -> str:
+        return f"unit {self.unit_id} at {self.endpoint}"
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Devices with one profile, at most one per AHU, which are decoded together.
+
+    `slots[signal]` is [devices, sensors]: the column of each of their sensors in the floor's array for that signal.
+    """
+
+    profile: Profile
+    devices: list[Device]
+    ahus: np.ndarray
+    slots: dict[str, np.ndarray]
+    image: Image
+
+
+class Layout:
+    """The groups of devices on a floor, and the profile of each unit id at each endpoint."""
+
+    def __init__(self, ahus: int) -> None:
+        self.ahus = ahus
+        self.groups: list[Group] = []
+        self.endpoints: dict[Endpoint, dict[int, Group]] = {}
+        self._counts: dict[str, np.ndarray] = {}
+        self._known: dict[str, Endpoint] = {}
+
+    @property
+    def sensors(self) -> dict[str, int]:
+        """The most sensors that any AHU has, by signal."""
+        return {name: int(count.max()) for name, count in self._counts.items()}
+
+    def lacking(self, signal: str) -> np.ndarray:
+        """bool [M]: the AHUs that have no point for `signal`."""
+        return self._counts.get(signal, np.zeros(self.ahus)) == 0
+
+    def add(self, entry: "Devices", profile: Profile) -> None:
+        """Place one table's devices."""
+        devices = _place(entry, self.ahus)
+        ahus = np.array([device.ahu for device in devices])
+        slots = {}
+        for name, point in profile.points.items():
+            if name not in FLAGS:
+                count = self._counts.setdefault(name, np.zeros(self.ahus, int))
+                slots[name] = count[ahus, None] + np.arange(len(point.address))
+                count[ahus] += len(point.address)
+        image = Image([point.shown for point in profile.points.values()], profile.max_read, profile.max_gap)
+        group = Group(profile, devices, ahus, slots, image)
+        self.groups.append(group)
+        for device in devices:
+            if self._known.setdefault(device.endpoint.identity, device.endpoint) != device.endpoint:
+                raise InputError(f"{device.endpoint} is also used with other link keys; make them the same")
+            units = self.endpoints.setdefault(device.endpoint, {})
+            if device.unit_id in units:
+                raise InputError(f"AHU {device.ahu + 1}: {device} is already in use; change unit_id or the address")
+            units[device.unit_id] = group
+
+    def check_cover(self) -> None:
+        bare = np.setdiff1d(np.arange(self.ahus), np.concatenate([group.ahus for group in self.groups]))
+        if len(bare):
+            raise InputError(f"modbus: no device is given for {name_ahus(bare)}; add them to a table's ahus")
+
+
+def name_ahus(indices: np.ndarray | list[int]) -> str:
+    """AHUs counted from 0, as a user counts them: "AHUs 1-3, 7"."""
+    numbers = np.unique(indices) + 1
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+    text = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)
+    return f"AHUs {text}" if len(numbers) > 1 else f"AHU {text}"
+
+
+def _place(entry: "Devices", ahus: int) -> list[Device]:
+    numbers = entry.ahus or range(1, ahus + 1)
+    if max(numbers) > ahus or len(set(numbers)) < len(numbers):
+        raise InputError(f"ahus must name each AHU once, from 1 to this floor's {ahus}")
+    for key, listed in (("hosts", entry.hosts), ("unit_ids", entry.unit_ids)):
+        if listed is not None and len(listed) != len(numbers):
+            raise InputError(f"{key} has {len(listed)} items for {len(numbers)} AHUs; give one for each")
+    if entry.transport == "rtu" and not entry.serial_port:
+        raise InputError("transport = 'rtu' needs a serial_port; add one")
+    if entry.serial_port and "transport" not in entry.model_fields_set:
+        raise InputError("serial_port is given but the transport is TCP; add transport = 'rtu'")
+    room = max((LAST_UNIT_ID - entry.unit_id) // entry.unit_step + 1, 1)
+    per_port = 1 if entry.hosts else entry.per_port or (len(numbers) if entry.unit_ids else room)
+    if entry.transport == "rtu" and (len(numbers) > per_port or entry.hosts):
+        raise InputError(f"{len(numbers)} devices do not fit on {entry.serial_port}; give each line its own table")
+    devices = []
+    for n, number in enumerate(numbers):
+        unit_id = entry.unit_ids[n] if entry.unit_ids else entry.unit_id + n % per_port * entry.unit_step
+        host, port = (entry.hosts[n], entry.port) if entry.hosts else (entry.host, entry.port + n // per_port)
+        if unit_id > (255 if entry.transport == "tcp" else LAST_UNIT_ID):
+            raise InputError(
+                f"AHU {number} would get unit id {unit_id}, over {LAST_UNIT_ID}; lower unit_id or per_port"
+            )
+        if port > 65535:
+            raise InputError(f"AHU {number} would get port {port}, over 65535; start from a lower port")
+        devices.append(Device(number - 1, _endpoint(entry, host, port), unit_id))
+    return devices
+
+
+def _endpoint(entry: "Devices", host: str, port: int) -> Endpoint:
+    if entry.transport == "rtu":
+        host, port = entry.serial_port or "", 0
+    baud = entry.baud or (None if entry.transport == "tcp" else 19200)
+    return Endpoint(entry.transport, host, port, baud, entry.parity, entry.stop_bits, entry.echo, entry.quiet)

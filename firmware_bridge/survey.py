@@ -1,0 +1,102 @@
+"""Every point of a site, listed or read once, with hints about maps that look wrong."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from coldaisle.firmware_bridge.channel import Unit, for_each
+from coldaisle.firmware_bridge.config import ModbusConfig
+from coldaisle.firmware_bridge.hints import hint
+from coldaisle.firmware_bridge.layout import Device, Group
+from coldaisle.firmware_bridge.loop import LoopThread
+from coldaisle.firmware_bridge.points import COMMANDS, UNITS, Point, Quality
+from coldaisle.firmware_bridge.poller import Poller
+from coldaisle.traces.errors import RunError
+
+
+def register_map(config: ModbusConfig, ahus: int) -> list[dict[str, Any]]:
+    """One row for each value of each device, all with the same keys. `raw * scale + offset` is in `unit`."""
+    rows = [
+        _place(device, name, sensor, point)
+        | {
+            "type": point.type or ("bit" if point.is_bit else "uint16"),
+            "word_order": point.word_order or "",
+            "scale": point.scale,
+            "offset": point.offset,
+            "unit": point.unit or UNITS.get(name, ""),
+            "sentinel": " ".join(f"{sentinel:.10g}" for sentinel in point.sentinel),
+            "bits": " ".join(map(str, point.bits)),
+            "access": "read-write" if name in (*COMMANDS, "enable") else "read",
+        }
+        for group in config.layout(ahus).groups
+        for device in group.devices
+        for name, sensor, point in _values(group)
+    ]
+    return sorted(rows, key=lambda row: row["ahu"])
+
+
+def probe(config: ModbusConfig, ahus: int) -> list[dict[str, Any]]:
+    """Read every value once, and write nothing. Raises RunError if no device answers."""
+    poller = Poller(config.layout(ahus), report=lambda *_: None)
+    thread = LoopThread("coldaisle-probe")
+    try:
+        return thread.run(_probe(poller))
+    finally:
+        thread.stop()
+
+
+async def _probe(poller: Poller) -> list[dict[str, Any]]:
+    rows: dict[Unit, list[dict[str, Any]]] = {}
+
+    async def describe(unit: Unit) -> bool:
+        rows[unit] = [await _describe(poller, unit, *value) for value in _values(unit.group)]
+        return True
+
+    try:
+        await poller.poll()
+        if all(np.isnan(scan.time).all() for scan in poller.scans.values()):
+            raise RunError(poller.why_silent())
+        await for_each(poller.units, describe)
+    finally:
+        poller.close()
+    return [row for unit in sorted(poller.units, key=lambda unit: unit.device.ahu) for row in rows[unit]]
+
+
+async def _describe(poller: Poller, unit: Unit, name: str, sensor: int, point: Point) -> dict[str, Any]:
+    scan, point = poller.scans[unit.group], point.shown
+    columns = scan.columns[name][sensor]
+    values, qualities = scan.signal(name, slice(unit.row, unit.row + 1))
+    value, quality = float(values[0, sensor]), Quality(qualities[0, sensor])
+    words = scan.words[unit.row, columns]
+    if quality == Quality.NO_REPLY:
+        advice = f"{poller.health[unit].cause}; check its unit id and its link"
+    else:
+        refusal = scan.refusals[unit.row, int(columns[0])] if quality == Quality.REFUSED else None
+        advice = await hint(unit, name, point, refusal or words)
+    return _place(unit.device, name, sensor, point) | {
+        "raw": words.tolist() if quality < Quality.REFUSED else [],
+        "value": None if np.isnan(value) else value,
+        "unit": UNITS.get(name, ""),
+        "quality": quality.name.lower(),
+        "hint": advice,
+    }
+
+
+def _values(group: Group) -> Iterator[tuple[str, int, Point]]:
+    """Signal, sensor from 0, and that sensor as a point of its own."""
+    for name, point in group.profile.points.items():
+        for sensor, address in enumerate(point.address):
+            yield name, sensor, point.model_copy(update={"address": (address,)})
+
+
+def _place(device: Device, name: str, sensor: int, point: Point) -> dict[str, Any]:
+    return {
+        "ahu": device.ahu + 1,
+        "signal": name,
+        "sensor": sensor + 1,
+        "device": str(device.endpoint),
+        "unit_id": device.unit_id,
+        "table": point.table,
+        "address": point.address[0],
+    }
