@@ -88,7 +88,9 @@ class Guarded(Controller):
 class GuardConfig(Section):
     """The `[guard]` table."""
 
-    lookahead: float = Field(240.0, gt=0, description="s; at least the time from a valve move to its full effect on CAT")
+    lookahead: float = Field(
+        240.0, gt=0, description="s; at least the time from a valve move to its full effect on CAT"
+    )
 
     def build(
         self, inner: Controller, targets: Targets, usual: Limits, allowed: Limits, layout: Layout, period: float

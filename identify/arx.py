@@ -53,7 +53,9 @@ class Arx:
     def is_floor(self) -> bool:
         return self.hops > 1
 
-    def forecast(self, frames: Float[np.ndarray, "row window signal ahu"]) -> Float[np.ndarray, "step window output ahu"]:
+    def forecast(
+        self, frames: Float[np.ndarray, "row window signal ahu"]
+    ) -> Float[np.ndarray, "step window output ahu"]:
         """Run on from the first `lags` rows of each window, taking only the inputs from the later ones."""
         outputs, deviations = len(self.weights), frames - self.centre[:, None]
         past = [channels(self.layout, row, self.hops) for row in deviations[: self.lags]]

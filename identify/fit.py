@@ -59,7 +59,9 @@ def floor_problem(
     return LeastSquares(recording, FLOOR_SIGNALS, predictors, lags)
 
 
-def fit_floor(trace: Trace, layout: Layout, period: float, lags: int = LAGS, where: dict[str, float] | None = None) -> Fit:
+def fit_floor(
+    trace: Trace, layout: Layout, period: float, lags: int = LAGS, where: dict[str, float] | None = None
+) -> Fit:
     """Fit the neighbourhood ARX. `where` keeps only the rows in which the named signals have the given values."""
     return _fit(floor_problem(trace, layout, period, lags, where))
 

@@ -13,7 +13,9 @@ RIDGE = 1e-7  # relative to each feature's own variance; settles what the data l
 class LeastSquares:
     """Accumulates the normal equations of each output's one-step change, with an intercept per AHU."""
 
-    def __init__(self, recording: Recording, signals: tuple[str, ...], predictors: Int[np.ndarray, "output slot"], lags: int):
+    def __init__(
+        self, recording: Recording, signals: tuple[str, ...], predictors: Int[np.ndarray, "output slot"], lags: int
+    ):
         self.recording, self.signals, self.predictors, self.lags = recording, signals, predictors, lags
         self.hops = 3 if recording.layout else 1
         self.layout = recording.layout or LayoutConfig.paired(recording.ahus).build()

@@ -83,12 +83,16 @@ def kpis(trace: Trace, targets: Targets, costs: Costs) -> Kpis:
     fan, valve = (signals.get(name, signals[f"{name}_command"]) for name in ("fan", "valve"))
     fan_kwh = integral(signals["fan_power"] if "fan_power" in signals else costs.fan_power * fan**3)
     # An installed equal-percentage valve passes about the square of its opening.
-    pump_kwh = costs.pumping * integral(signals["water_flow"] if "water_flow" in signals else costs.water_flow * valve**2)
+    pump_kwh = costs.pumping * integral(
+        signals["water_flow"] if "water_flow" in signals else costs.water_flow * valve**2
+    )
     source = signals.get("source", np.zeros(1))
     asked = source[source != Source.UNMANAGED]
     return Kpis(
         hours=float(hours.sum()),
-        in_band=float(np.average(in_band.mean(1), weights=hours * (settled | ~settled.any()))) if in_band.size else np.nan,
+        in_band=float(np.average(in_band.mean(1), weights=hours * (settled | ~settled.any())))
+        if in_band.size
+        else np.nan,
         mean_cat=integral(cat) / (integral(~np.isnan(cat)) or np.nan),
         max_cat=float(np.fmax.reduce(cat, axis=None)),
         min_dp=float(np.fmin.reduce(dp, axis=None)),

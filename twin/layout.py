@@ -55,7 +55,9 @@ class LayoutConfig(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if len(self.ends) not in (1, self.aisles):
-            raise ValueError(f"ends has {len(self.ends)} pairs for {self.aisles} aisles; give one pair, or one per aisle")
+            raise ValueError(
+                f"ends has {len(self.ends)} pairs for {self.aisles} aisles; give one pair, or one per aisle"
+            )
         if not all(map(sum, self.ends)):
             raise ValueError("ends has an aisle with no AHU; leave that aisle out")
         if self.ahus > MAX_AHUS:

@@ -91,6 +91,13 @@ class Twin:
 
     def _measure(self, now: FloorState, drivers: Drivers, step: Array, seed: Array, last: Array) -> TwinState:
         flow = floor.flows(self.parameters, now, drivers)
-        truth = {"dp": now.dp, "cat": now.cat, "lat": now.lat, "eat": now.eat, "load": flow.it_power, "ewt": drivers.ewt}
+        truth = {
+            "dp": now.dp,
+            "cat": now.cat,
+            "lat": now.lat,
+            "eat": now.eat,
+            "load": flow.it_power,
+            "ewt": drivers.ewt,
+        }
         sensed = self.scenario.events.corrupt(self.sensors.read(truth, seed, step), last, step * self.period)
         return TwinState(now, step, seed, sensed, jnp.stack([flow.fan_power, flow.water]))

@@ -31,7 +31,9 @@ def see(twin: Twin, floor: Floor) -> Observation:
     return observe(twin.readings(floor.twin), floor.applied, available)
 
 
-def trace_row(observation: Observation, readings: dict[str, Values], command: Values, source: Values) -> dict[str, Values]:
+def trace_row(
+    observation: Observation, readings: dict[str, Values], command: Values, source: Values
+) -> dict[str, Values]:
     """One row of a floor's trace."""
     row = {name: x for name, x in zip(OBSERVED[:-1], observation.rows, strict=False) if "command" not in name}
     row |= {name: readings[name][0] for name in FEEDBACK if name in readings}

@@ -1,0 +1,154 @@
+"""MPC as a controller: estimate, solve, apply the first move, and keep learning."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from coldaisle.controllers.interface import REFRESH_STEPS, Command, Controller, Info, Observation
+from coldaisle.controllers.pid import Pid
+from coldaisle.identify import Arx
+from coldaisle.identify.arx import CAT, COMMANDS, DP, EWT, FLOOR_SIGNALS
+from coldaisle.identify.checks import LARGEST_GROWTH, growth, signs_are_right
+from coldaisle.identify.groups import fill
+from coldaisle.identify.online import Learner, learn
+from coldaisle.mpc import Limits, Problem, Solver, Tracking
+from coldaisle.mpc.modes import Modes
+from coldaisle.mpc.prediction import Estimate, Predictor
+from coldaisle.traces import Source
+
+
+class Memory(NamedTuple):
+    """The latest observations, in a ring, which wait for `refresh` to learn from them."""
+
+    frames: Float[Array, "row signal ahu"]
+    count: Array
+    learner: Learner
+
+
+class MpcState(NamedTuple):
+    estimate: Estimate
+    frame: Float[Array, "signal ahu"]  # the last readings, with stand-ins for missing ones
+    warm: Any
+    fallback: Array
+    memory: Memory | None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Mpc(Controller):
+    """Model-predictive control of DP and CAT. If a solve fails, or there is nothing to see, PID takes that step.
+
+    Make one with `build`, and change its model, cost or limits with `retuned`.
+    """
+
+    model: Arx
+    objective: Tracking
+    limits: Limits
+    solver: Solver
+    fallback: Pid
+    bias_gain: Array
+    modes: Modes
+    predictor: Predictor
+    horizon: int = jax.tree.static()
+    learns: bool = jax.tree.static()
+
+    @staticmethod
+    def build(
+        model: Arx,
+        objective: Tracking,
+        limits: Limits,
+        solver: Solver,
+        fallback: Pid,
+        horizon: int,
+        bias_time: float,
+        learns: bool,
+    ) -> "Mpc":
+        gain = -np.expm1(-model.period / bias_time)
+        parts = model, objective, limits, solver, fallback, gain, Modes.of(model.layout)
+        return _prepared(Mpc(*_on_device(parts), None, horizon, learns))  # type: ignore[call-arg, arg-type]
+
+    def retuned(self, **changes: Arx | Tracking | Limits) -> "Mpc":
+        """The same controller with another `model` of the same floor, `objective` or `limits`. Nothing recompiles."""
+        return _prepared(replace(self, **_on_device(changes)))
+
+    def init(self, observation: Observation, key: Array) -> MpcState:
+        model, ahus = self.model, self.model.layout.ahus
+        frame = self._frame(observation, model.centre[:, None])
+        estimate = self.predictor.start(self.modes.to_modes(frame - model.centre[:, None]))
+        blank = jnp.full((REFRESH_STEPS + model.lags + 1, len(FLOOR_SIGNALS), ahus), jnp.nan, frame.dtype)
+        memory = Memory(blank, jnp.int32(0), Learner.start(model)) if self.learns else None
+        warm = self.solver.init(self.horizon, frame[COMMANDS])
+        return MpcState(estimate, frame, warm, self.fallback.init(observation, key), memory)
+
+    def problem(self, state: MpcState, observation: Observation) -> tuple[MpcState, Problem]:
+        """Take in an observation, and pose the problem that `step` solves."""
+        centre, available = self.model.centre, observation.available
+        frame = self._frame(observation, state.frame)
+        estimate = self.predictor.update(state.estimate, self.modes.to_modes(frame - centre[:, None]), self.bias_gain)
+        applied = frame[COMMANDS]
+        lower, upper = (jnp.where(available, bound, applied) for bound in (self.limits.lower, self.limits.upper))
+        # Neighbours help a zone that is not ours to control only when it is short of pressure or too warm.
+        dp, cat, lat = self.objective.setpoints
+        content = jnp.stack([jnp.maximum(dp, frame[DP]), jnp.minimum(cat, frame[CAT]), lat])
+        objective = self.objective._replace(setpoints=jnp.where(available, self.objective.setpoints, content))
+        limits = self.limits._replace(lower=lower, upper=upper)
+        problem = Problem(self.modes, self.predictor, centre, estimate, objective, limits, applied, frame[EWT])
+        return state._replace(estimate=estimate, frame=frame), problem
+
+    def step(self, state: MpcState, observation: Observation) -> tuple[MpcState, Command, Info]:
+        state, problem = self.problem(state, observation)
+        solution, warm = self.solver.solve(problem, state.warm)
+        fallback, backup, _ = self.fallback.step(state.fallback, observation)
+        trusted = solution.solved & observation.valid[:2].any(1).all()
+        command = problem.limits.enforce(jnp.where(trusted, solution.plan[0], backup), problem.applied)
+        source = jnp.full(command.shape[1], jnp.where(trusted, Source.CONTROLLER, Source.FALLBACK), jnp.int32)
+        state = state._replace(
+            warm=warm, fallback=fallback, memory=state.memory and _remember(state.memory, observation)
+        )
+        return state, command, Info(source, solution.iterations)
+
+    def refresh(self, state: MpcState) -> tuple[Self, MpcState]:
+        """Learn from the steps since the last refresh. The update is kept only if the model stays fit for control."""
+        if state.memory is None:
+            return self, state
+        ring, count, learner = state.memory
+        seen = jnp.roll(ring, -count, axis=0)
+        # An observation reports the command of the step before; a model's frame holds the command that follows it.
+        model, learner = learn(self.model, learner, seen[:-1].at[:, COMMANDS].set(seen[1:, COMMANDS]))
+        weights = model.modal_weights(self.modes.eigenvalues)
+        with jax.default_matmul_precision("highest"):
+            fit = (growth(weights) <= LARGEST_GROWTH) & signs_are_right(model, weights).all()
+        updated = _prepare(
+            replace(self, model=jax.tree.map(lambda new, old: jnp.where(fit, new, old), model, self.model))
+        )
+        estimate = updated.predictor.take_over(state.estimate, self.predictor)
+        return updated, state._replace(estimate=estimate, memory=Memory(ring, count, learner))  # type: ignore[return-value]
+
+    def _frame(self, observation: Observation, last: Array) -> Float[Array, "signal ahu"]:
+        seen = observation.rows[: len(FLOOR_SIGNALS)]
+        frame = fill(self.model.layout, jnp.where(jnp.isfinite(seen), seen, jnp.nan))
+        return jnp.where(jnp.isnan(frame), last, frame)
+
+
+def _remember(memory: Memory, observation: Observation) -> Memory:
+    seen = jnp.where(observation.available, observation.rows[: len(FLOOR_SIGNALS)], jnp.nan)
+    return memory._replace(
+        frames=memory.frames.at[memory.count].set(seen), count=(memory.count + 1) % len(memory.frames)
+    )
+
+
+def _prepare(mpc: Mpc) -> Mpc:
+    predictor = Predictor.of(mpc.model, mpc.modes, mpc.horizon)
+    return replace(mpc, predictor=predictor, solver=mpc.solver.prepare(mpc.modes, predictor, mpc.objective))
+
+
+_prepared = jax.jit(_prepare)
+
+
+def _on_device(tree: Any) -> Any:
+    """Python numbers become arrays of a fixed type, so that a changed value never looks like a changed program."""
+    return jax.device_put(jax.tree.map(lambda x: np.asarray(x) if isinstance(x, int | float) else x, tree))

@@ -1,0 +1,58 @@
+"""The general solver: Adam, differentiating any cost through the ARX rollout."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from coldaisle.mpc.modes import Modes
+from coldaisle.mpc.objective import Tracking, Trajectory
+from coldaisle.mpc.prediction import Predictor
+from coldaisle.mpc.problem import Plan, Problem, Solution, Solver, shifted
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Adam(Solver):
+    """Minimises `cost`, or the tracking cost if that is None, from last step's plan.
+
+    Lazic et al. meet the limits by writing each move as `rate * tanh(z)` inside a clip. Both have flat regions in
+    which a warm start sticks, so here Adam works on the commands themselves, and each iterate is made feasible.
+    The step size falls geometrically from `first_step` to `last_step`, in fractions of full scale.
+    A cost with numbers to change without recompiling can be a `jax.tree_util.Partial`.
+    """
+
+    cost: Callable[[Trajectory], Array] | None = None
+    iterations: int = 60
+    first_step: float = 0.02
+    last_step: float = 3e-4
+
+    def prepare(self, modes: Modes, predictor: Predictor, objective: Tracking) -> Self:
+        return self
+
+    def init(self, horizon: int, applied: Float[Array, "2 ahu"]) -> Plan:
+        return jnp.tile(applied, (horizon, 1, 1))
+
+    def solve(self, problem: Problem, warm: Plan) -> tuple[Solution, Plan]:
+        import optax  # slow to import, and the exact solver does without it
+
+        cost = problem.objective if self.cost is None else self.cost
+        slope = jax.grad(lambda plan: cost(problem.predict(plan)))
+        optimiser = optax.adam(
+            lambda count: self.first_step * (self.last_step / self.first_step) ** (count / self.iterations),
+            b1=0.7,
+            b2=0.9,
+        )
+
+        def iterate(_: int, carry: tuple[Plan, optax.OptState]) -> tuple[Plan, optax.OptState]:
+            plan, state = carry
+            update, state = optimiser.update(slope(plan), state)
+            return problem.feasible(plan + update), state
+
+        start = problem.feasible(warm)
+        plan, _ = jax.lax.fori_loop(0, self.iterations, iterate, (start, optimiser.init(start)))
+        solved = jnp.isfinite(plan).all()
+        return Solution(plan, solved, jnp.int32(self.iterations)), jnp.where(solved, shifted(plan), problem.applied)
