@@ -51,14 +51,10 @@ class TraceWriter:
 
         Raises `OSError`, with the file still whole, when the disk is about to fill.
         """
-        if shutil.disk_usage(self.path.parent).free < RESERVE_BYTES + sum(x.nbytes for x in signals.values()):
-            raise OSError(28, "the disk is full", str(self.path))
+        self._check_room(sum(x.nbytes for x in signals.values()))
         start, stop = len(self._time), len(self._time) + len(time)
         for name in [name for name in signals if name not in self._signals]:
-            dataset = self._signals[name] = _growing(self._group, name, signals[name])
-            dataset.attrs["units"] = self._units.get(name, "")
-            if name in self._sources:
-                dataset.attrs["source"] = self._sources[name]
+            self._signals[name] = self._described(name, _growing(self._group, name, signals[name]))
         for name, dataset in self._signals.items():
             dataset.resize(stop, axis=0)
             if name in signals:
@@ -66,6 +62,30 @@ class TraceWriter:
         _extend(self._time, time)
         _extend(self._events, np.array([(e.time, e.kind.encode(), e.ahu, e.message.encode()) for e in events], EVENT))
         self._file.flush()
+
+    def fill(self, name: str, values: np.ndarray, ahu: int | None = None, ahus: int = 0) -> None:
+        """Store a signal for all rows at once, after the last `append`: all of it, or column `ahu` of `ahus`.
+
+        This is for writers that have one signal in memory at a time. Columns that are never filled are NaN.
+        """
+        self._check_room(values.nbytes)
+        if ahu is None:
+            self._described(name, self._group.create_dataset(name, data=values))
+            return
+        if name not in self._group:
+            shape, chunks = (len(values), ahus), (min(len(values), CHUNK_VALUES), 1)
+            self._described(name, self._group.create_dataset(name, shape, "f8", chunks=chunks, fillvalue=np.nan))
+        self._group[name][:, ahu] = values
+
+    def _check_room(self, size: int) -> None:
+        if shutil.disk_usage(self.path.parent).free < RESERVE_BYTES + size:
+            raise OSError(28, "the disk is full", str(self.path))
+
+    def _described(self, name: str, dataset: h5py.Dataset) -> h5py.Dataset:
+        dataset.attrs["units"] = self._units.get(name, "")
+        if name in self._sources:
+            dataset.attrs["source"] = self._sources[name]
+        return dataset
 
     def close(self) -> None:
         self._file.close()

@@ -1,0 +1,74 @@
+"""What a column's name says: its unit, whether it is a time or just "Value", and the signal name it gives."""
+
+import re
+
+from coldaisle.traces.importing.cells import is_unit, tidy
+from coldaisle.traces.units import spelling
+
+_TIME = re.compile(
+    r"t|ts|utc|s|secs?|seconds|minutes|hours|(.* )?(date ?time\w*|time ?stamps?|times?|date|elapsed|epoch|zeit|uhrzeit"
+    r"|zeitstempel|zeitpunkt|datum|fecha|hora|heure|horodatage|tijd|tid)( .*)?|.*(时间|時間|日期|日時|время|дата).*"
+)
+_GENERIC = re.compile(
+    r"((object|point|trend|present|sample|sensor|raw|data|measured|numeric) ?)?"
+    r"(values?|val|reading|wert|messwert|valeur|valore?|waarde)( \d+)?"
+)
+_SUFFIX = re.compile(r"(?i)[\s,_]+((?:deg(?:rees)?[ _.]*|in[ _.]*(?=w|h2))?[^\s,_]+)$|((?:[°%]|\ufffd(?=[CF])).{0,3})$")
+_SAFE_SUFFIX = re.compile(r".*[°%/].*|inh2o|inw[cg]|[km]wh?|watts|[kh]?pa|mbar|psi[gda]?|gpm|cfm|pct|percent|hz|rpm")
+# Short words that are units only after a name that fits: "Pressure (HP)" and "Supply (min)" have none.
+_POWER, _PRESSURE, _NEVER = "power|load|cool|capacity|motor", "press|static|dp", "$^"
+_NEEDS = {"hp": _POWER, "rt": _POWER, "tr": _POWER, "wc": _PRESSURE, "wg": _PRESSURE, "min": "time", "day": _NEVER}
+_SUFFIX_NEEDS = {"f": "temp", "c": "temp", "w": "power|load"}
+
+
+def words(text: str) -> str:
+    """`text` as lower-case words and numbers with single spaces between them, camelCase split."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z]|ID\b)|(?<=[^\W\d])(?=\d)", " ", tidy(text))
+    return " ".join(re.findall(r"[^\W_]+", spaced.lower()))
+
+
+def names_time(header: str) -> bool:
+    """Whether `header` is the kind of name that a time column has."""
+    return _TIME.fullmatch(words(re.sub(r"\(.*\)|\[.*\]", "", tidy(header)))) is not None
+
+
+def is_generic(name: str) -> bool:
+    """Whether `name` says no more than "value"."""
+    return not name or _GENERIC.fullmatch(words(name)) is not None
+
+
+def bare_unit(cell: str) -> str:
+    """A cell of a units row without its brackets."""
+    return tidy(cell).strip("()[] ")
+
+
+def letters_are_labels(headers: list[str]) -> bool:
+    """Whether (C), (F) and (W) among `headers` continue a series such as (A), (B) or (N), (E), and are not units."""
+    return any(re.search(r"\([BDEN]\)", tidy(header).upper()) for header in headers)
+
+
+def split_unit(header: str, letters: bool = True) -> tuple[str, str]:
+    """A name without its unit, and the unit as written, or "" if it states none."""
+    text = tidy(header)
+    for found in reversed(list(re.finditer(r"\(([^()]*)\)|\[([^\[\]]*)\]", text))):
+        name, unit = tidy(text[: found.start()] + " " + text[found.end() :]), found[0][1:-1].strip()
+        if is_unit(unit):
+            if (letters or len(unit) > 1 or unit == "%") and re.search(_NEEDS.get(unit.lower(), ""), name.lower()):
+                return name, unit
+        elif spelling(unit) == "°" or re.search(r"\([^\W\d]{1,4}/\w{1,4}\)$| \[[^\W\d]\S*\]$", text[: found.end()]):
+            return name, unit
+    if suffix := _SUFFIX.search(text):
+        name, unit = text[: suffix.start()], suffix[1] or suffix[2]
+        fits = _SAFE_SUFFIX.fullmatch(spelling(unit)) or re.search(
+            _SUFFIX_NEEDS.get(unit.lower(), _NEVER), name.lower()
+        )
+        if fits and is_unit(unit):
+            return name, unit
+    return text, ""
+
+
+def identifier(name: str) -> str:
+    """`name` as a lower-case Python identifier."""
+    kept = "".join(character if f"_{character}".isidentifier() else " " for character in tidy(name).lower())
+    text = "_".join(kept.replace("_", " ").split())
+    return text if text.isidentifier() else f"point_{text}".rstrip("_")

@@ -1,0 +1,146 @@
+"""An import from start to finish: read every table, settle the times, then write the points."""
+
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from coldaisle.traces.errors import InputError
+from coldaisle.traces.files import replacing
+from coldaisle.traces.importing.guess import starting_map
+from coldaisle.traces.importing.layout import NoTrendsError
+from coldaisle.traces.importing.mapping import PointMap, read_map
+from coldaisle.traces.importing.options import Options
+from coldaisle.traces.importing.points import gather
+from coldaisle.traces.importing.reading import TableLog
+from coldaisle.traces.importing.report import ImportReport, Notes, listed
+from coldaisle.traces.importing.series import spacing
+from coldaisle.traces.importing.signals import assign
+from coldaisle.traces.importing.tables import WORKBOOKS, open_tables
+from coldaisle.traces.importing.writing import SignalWriter
+
+READING_SHARE = 0.8  # of the progress of an import
+
+
+def import_trends(
+    files: str | Path | Iterable[str | Path],
+    out: str | Path,
+    *,
+    map: str | Path | None = None,
+    timezone: str | None = None,
+    period: float | None = None,
+    max_gap: float | None = None,
+    write_map: str | Path | None = None,
+    date_order: str | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+    sheet: str | None = None,
+    time_column: str | None = None,
+    time_unit: str | None = None,
+    point_column: str | None = None,
+    force: bool = False,
+    advance: Callable[[float], None] = lambda share: None,
+) -> ImportReport:
+    """Turn CSV files, workbooks or folders of them into the trace `out`, and say what was understood.
+
+    The keywords are the options of `coldaisle import`, which docs/importing.md explains. `advance` is called with
+    each further share of the work; the shares add up to 1. Bad or ambiguous input raises `InputError`, and leaves
+    the outputs as they were.
+    """
+    options = Options(
+        timezone, period, max_gap, date_order, decimal, encoding, sheet, time_column, time_unit, point_column
+    )
+    paths, notes = _paths(files), Notes()
+    point_map = PointMap() if map is None else read_map(map)
+    outputs = [Path(path) for path in (out, write_map) if path is not None]
+    used = {Path(path).resolve() for path in (*paths, map) if path is not None}
+    for output in outputs:
+        if output.resolve() in used:
+            raise InputError(f"{output}: is also an input or the other output; choose another name")
+        used.add(output.resolve())
+
+    try:
+        with ExitStack() as stack:
+            scratch = [stack.enter_context(replacing(output, force)) for output in outputs]
+            # Beside the output, since the system's temporary folder may be small or held in memory.
+            spool = stack.enter_context(tempfile.TemporaryFile(dir=scratch[0].parent))
+            tables = _read(paths, options, spool, notes, advance)
+            stamps = _settle_times(tables, notes)
+            points = gather([part for table in tables for track in table.tracks for part in track.parts()])
+            writer = SignalWriter(assign(points, point_map, str(map)), stamps, options, str(map or paths[0]))
+            reports = writer.write(scratch[0], lambda share: advance(share * (1 - READING_SHARE)))
+            filled = [report for report in reports if report.readings]
+            if not filled:
+                raise InputError(f"{paths[0]}: has times but no numbers to import; export points that have data")
+            if write_map is not None:
+                scratch[1].write_text(starting_map(filled), encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{error.filename or out}: {error.strerror or error}; check the path and the disk") from None
+
+    empty = [f"'{report.source}'" for report in reports if not report.readings]
+    usual, gaps, _ = spacing(stamps)
+    return ImportReport(
+        out=Path(out),
+        rows=len(writer.time),
+        start=float(writer.time[0]),
+        end=float(writer.time[-1]),
+        period=period or usual,
+        gaps=gaps,
+        points=filled,
+        tables=[table.report for table in tables],
+        notes=notes.lines() + ([f"no numbers to import in {listed(empty, 10)}"] if empty else []),
+    )
+
+
+def _paths(files: str | Path | Iterable[str | Path]) -> list[Path]:
+    """The files to read, with each folder replaced by the exports in it."""
+    paths = []
+    for path in [Path(files)] if isinstance(files, str | Path) else [Path(file) for file in files]:
+        if not path.is_dir():
+            paths.append(path)
+            continue
+        inside = [file for file in sorted(path.glob("[!.~]*")) if file.suffix.lower() in (".csv", ".tsv", *WORKBOOKS)]
+        if not inside:
+            raise InputError(f"{path}: is a folder without CSV files or workbooks; name the files to import")
+        paths += inside
+    if not paths:
+        raise InputError("there is nothing to import; name at least one file")
+    return list(dict.fromkeys(paths))
+
+
+def _read(
+    paths: list[Path], options: Options, spool: BinaryIO, notes: Notes, advance: Callable[[float], None]
+) -> list[TableLog]:
+    """Every table with trends in it. Those without are passed over, as long as there are others."""
+    size = sum(path.stat().st_size for path in paths if path.is_file())
+    tables, refusals = [], []
+    for path in paths:
+        for table in open_tables(path, options, lambda count: advance(READING_SHARE * count / size)):
+            try:
+                tables.append(TableLog(table, options, spool, notes))
+            except NoTrendsError as refusal:
+                refusals.append(refusal)
+                notes.add(table.name, "left out, as no rows with a time were found")
+    if not tables:
+        raise InputError(str(refusals[0]) if refusals else f"{paths[0]}: has only empty sheets; export it again")
+    return tables
+
+
+def _settle_times(tables: list[TableLog], notes: Notes) -> np.ndarray:
+    """Turn every table's stamps into UTC, and return all the distinct ones in order."""
+    tracks = [track for table in tables for track in table.tracks]
+    orders = {track.clock.date_order() for track in tracks} - {None}
+    for track in tracks:
+        track.resolve(next(iter(orders)) if len(orders) == 1 else None)
+    relative = [track.table.name for track in tracks if track.clock.relative]
+    if relative and len(relative) < len(tracks):
+        raise InputError(f"{relative[0]}: has times without dates, unlike the other files; import it on its own")
+    for name in relative:
+        notes.add(name, "times have no date, so the trace counts from 1970-01-01")
+    stamps = [track.timeline.stamps for track in tracks]
+    if not sum(map(len, stamps)):
+        raise InputError(f"{tables[0].name}: none of its times exist; check --timezone and --date-order")
+    return stamps[0] if len(stamps) == 1 else np.unique(np.concatenate(stamps))

@@ -1,0 +1,218 @@
+"""Points: the parts that belong together, joined and converted to the product's units."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from coldaisle.traces.errors import InputError
+from coldaisle.traces.importing.cells import BARE, LOST, STATE, UNREADABLE
+from coldaisle.traces.importing.headers import identifier, words
+from coldaisle.traces.importing.mapping import Entry, toml_string
+from coldaisle.traces.importing.options import MAX_POINTS
+from coldaisle.traces.importing.reading import Part
+from coldaisle.traces.importing.series import Series, Timeline
+from coldaisle.traces.units import Conversion, conversion, spelling
+
+_DIFFERENCE = re.compile(
+    r"\b(delta ?t?|δ ?t?|dt|diff\w*|dead ?band|offset|rise|drop|approach|superheat|subcool\w*|spread|error|hysteresis)\b"
+)
+_AIR = re.compile(r"\b(air\w*|\w*luft\w*|vav|fan|[sroe]a)\b")
+_ANGLE = re.compile(r"angle|dir|wind|phase|azimuth|lat|lon")
+
+
+@dataclass
+class Point:
+    """A logged point. `source` is what the export calls it, and `name` is a short form without the unit."""
+
+    source: str
+    name: str
+    parts: list[Part]
+
+    def load(self, entry: Entry) -> Series:
+        """All of its readings, as the map's `entry` says to take them."""
+        pieces = [_load(part, self.source, entry) for part in self.parts]
+        filled = [piece for piece in pieces if np.isfinite(piece.values).any()] if len(pieces) > 1 else pieces
+        first = (filled or pieces)[0]
+        if len(pieces) == 1:
+            return first
+        if others := [piece for piece in filled if piece.unit != first.unit]:
+            units = (f"'{piece.stated_unit}'" if piece.unit else "no unit" for piece in (first, others[0]))
+            raise _unit_error(self.parts[0], self.source, "has {} in one file and {} in another".format(*units))
+        timeline = Timeline(np.concatenate([piece.time for piece in pieces]))
+        values, replaced = timeline.arrange(np.concatenate([piece.values for piece in pieces]))
+        if replaced:
+            self.parts[-1].log.table.note(
+                "differs from another file where they overlap; the later file's values are kept"
+            )
+        return first._replace(time=timeline.stamps, values=values)
+
+
+def gather(parts: list[Part]) -> list[Point]:
+    """Parts of one name are one point, as in monthly files, unless they give other values for the same time."""
+    by_source: dict[str, list[Part]] = {}
+    for part in parts:
+        by_source.setdefault(part.source.casefold(), []).append(part)
+    points = []
+    for group in by_source.values():
+        source, name = group[0].source, group[0].name
+        if len(group) == 1 or not _clash(group):
+            points.append(Point(source, name, group))
+            continue
+        group[-1].log.table.note("has points whose names are used twice for the same times; they are kept apart")
+        points += [
+            Point(f"{label}: {source}", f"{label} {name}", [part])
+            for label, part in zip(_labels(group), group, strict=True)
+        ]
+    if len(points) > MAX_POINTS:
+        raise InputError(
+            f"the files have {len(points):,} points, over the limit of {MAX_POINTS:,}; import fewer at once"
+        )
+    return points
+
+
+def _labels(group: list[Part]) -> list[str]:
+    """The shortest description of where each part comes from that tells them all apart."""
+    tables = [(part.log.table, Path(part.log.table.name), f"column {part.column.index + 1}") for part in group]
+    choices = (
+        [table.label for table, _, _ in tables if table.label != group[0].source],
+        [column for _, _, column in tables if len({table.name for table, _, _ in tables}) == 1],
+        [path.resolve().parent.name for _, path, _ in tables],
+        [path.name for _, path, _ in tables],
+    )
+    fallback = [f"{table.name} {column}" for table, _, column in tables]
+    return next((labels for labels in choices if len(set(labels)) == len(group)), fallback)
+
+
+def _clash(group: list[Part]) -> bool:
+    spans = [(stamps[0], stamps[-1], part) for part in group if len(stamps := part.timeline().stamps)]
+    for (start, end, one), (next_start, next_end, other) in pairwise(sorted(spans, key=lambda span: span[:2])):
+        overlap = min(end, next_end) - next_start
+        if overlap < 0 or overlap < min(end - start, next_end - next_start) / 2:
+            continue
+        (time, values), (other_time, other_values) = _raw(one), _raw(other)
+        _, rows, other_rows = np.intersect1d(time, other_time, assume_unique=True, return_indices=True)
+        agree = np.isclose(values[rows], other_values[other_rows])
+        if len(values) and len(other_values) and (not len(agree) or agree.mean() < 0.95):
+            return True
+    return False
+
+
+def _raw(part: Part) -> tuple[np.ndarray, np.ndarray]:
+    timeline = part.timeline()
+    values, _ = timeline.arrange(part.values.load(part.count))
+    return timeline.stamps[np.isfinite(values)], values[np.isfinite(values)]
+
+
+def unique_names(points: list[Point], taken: set[str]) -> list[str]:
+    """An identifier for each point: from its short name where that is its alone, or else from its source."""
+    counts = Counter(identifier(point.name) for point in points)
+    names = []
+    for point in points:
+        stem = identifier(point.name)
+        stem = identifier(point.source) if counts[stem] > 1 or stem in taken else stem
+        name, number = stem, 1
+        while name in taken:
+            number += 1
+            name = f"{stem}_{number}"
+        taken.add(name)
+        names.append(name)
+    return names
+
+
+def _load(part: Part, source: str, entry: Entry) -> Series:
+    values, table = part.values.load(part.count), part.log.table
+    units = _units(part, source, values) if part.kinds else {part.unit: None}
+    if entry.valid:
+        values[(values < entry.valid[0]) | (values > entry.valid[1])] = LOST
+    if entry.unit is not None:
+        units = {entry.unit: None}
+    found = {}
+    for stated, rows in units.items():
+        selected = values if rows is None else values[rows]
+        scale, offset, unit = _conversion(part, source, stated, selected, entry.unit is not None)
+        if (scale, offset) != (1, 0):
+            values[slice(None) if rows is None else rows] = selected * scale + offset
+        found[unit] = stated
+    if len(found) > 1:
+        raise _unit_error(part, source, "mixes the units '{}' and '{}'".format(*found.values()))
+
+    timeline = part.timeline()
+    arranged, replaced = timeline.arrange(values)
+    if replaced >= max(20, len(timeline.stamps) / 3) and (part.log.track.has_text or not timeline.ordered):
+        raise InputError(
+            f"{table.name}: '{source}' has {replaced:,} readings that repeat a time with another value; if a column "
+            "names the points, pass --point-column, and save tables that are stacked in files of their own"
+        )
+    if replaced:
+        remedy = "" if timeline.ordered else ". Pass --timezone if the clocks went back"
+        table.note(f"some times repeat with other values, of which the last is kept{remedy}")
+    return Series(timeline.stamps, arranged, next(iter(found)), ", ".join(units))
+
+
+def _units(part: Part, source: str, values: np.ndarray) -> dict[str, np.ndarray | None]:
+    """The units that a part's cells state, each with its rows. Cells that do not fit the rest are marked as lost."""
+    kinds, table = part.kinds.load(part.count), part.log.table
+    names = list(table.numbers.kinds)
+    counts = np.bincount(kinds[np.isfinite(values)], minlength=UNREADABLE + 1)
+    stated = [kind for kind in np.flatnonzero(counts).tolist() if kind > UNREADABLE]
+    usual = max(stated, key=lambda kind: counts[kind], default=BARE)
+    strays = [
+        kind for kind in stated if not conversion(names[kind]) and (kind != usual or 2 * counts[kind] <= counts.sum())
+    ]
+    # "Off" in a column of temperatures is not 0 degrees.
+    if counts[STATE] and not np.isin(values[np.isfinite(values)], (0, 1)).all():
+        strays.append(STATE)
+    unreadable = int(np.count_nonzero(kinds == UNREADABLE))
+    if unreadable > counts.sum() and not counts[BARE + 2 :].any() and 10 * counts[BARE] < unreadable:
+        values[:] = np.nan  # a column of text, in which a stray "on" or "5" is not a reading
+        return {"": None}
+    values[np.isin(kinds, strays)] = LOST
+    if lost := unreadable + int(counts[strays].sum()):
+        example = part.unreadable or ("an on/off word" if strays[0] == STATE else f"one with '{names[strays[0]]}'")
+        table.note(f"'{source}' has {lost:,} cell(s) that are no readings and count as missing, such as {example}")
+
+    stated = [kind for kind in stated if kind not in strays]
+    if counts[STATE] and STATE not in strays:
+        return {"": None}
+    if not stated or (len(stated) == 1 and not part.unit):
+        return {names[stated[0]] if stated else part.unit: None}
+    units: dict[str, np.ndarray | None] = {names[kind]: kinds == kind for kind in stated}
+    if counts[BARE]:
+        units[part.unit] = (kinds == BARE) | (kinds == table.numbers.kinds.get(part.unit, BARE))
+    return units
+
+
+def _conversion(part: Part, source: str, stated: str, values: np.ndarray, mapped: bool) -> Conversion:
+    """How to convert from `stated`, which for some units depends on what is measured."""
+    found, name, table = conversion(stated), words(part.name), part.log.table
+    if found is None:
+        if spelling(stated) == "°" and not _ANGLE.search(name) and not mapped and np.isfinite(values).any():
+            raise _unit_error(part, source, f"is in '{stated}', which could be °C or °F")
+        return Conversion(1, 0, stated)
+    if found.unit == "s":
+        return Conversion(1, 0, "s" if found.scale == 1 else stated)
+    if found.unit == "°C" and not mapped:
+        small_kelvins = found.offset < -273 and values[np.isfinite(values)].max(initial=0) < 150
+        if small_kelvins or _DIFFERENCE.search(name):
+            return Conversion(found.scale, 0, "K")
+    if found.unit == "kg/s" and re.match("l|m3|cmh", spelling(stated)) and _AIR.search(name) and "water" not in name:
+        return Conversion(found.scale / 1000, 0, "m³/s")
+    if found.scale == 0.01 and not mapped and not np.any((values > 1) & np.isfinite(values)):
+        if np.any((values > 0) & (values < 1)):
+            if table.is_sheet:
+                raise _unit_error(
+                    part, source, "is in % but never above 1, so its cells may hold fractions", "fraction"
+                )
+            table.note(f"'{source}' is in % but never above 1; if it is a fraction already, say so with --map")
+    return found
+
+
+def _unit_error(part: Part, source: str, fault: str, example: str = "°F") -> InputError:
+    return InputError(
+        f"{part.log.table.name}: '{source}' {fault}; give its unit with --map, under [points], "
+        f'like {toml_string(source)} = {{ unit = "{example}" }}'
+    )

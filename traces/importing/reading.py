@@ -1,0 +1,269 @@
+"""One pass over a table, which sorts its cells into a spooled part for each point."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from coldaisle.traces.errors import InputError
+from coldaisle.traces.importing.cells import (
+    BARE,
+    LOST,
+    UNREADABLE,
+    AmbiguousNumberError,
+    Numbers,
+    is_bad_status,
+    tidy,
+)
+from coldaisle.traces.importing.clock import Clock, NumberClock, TextClock
+from coldaisle.traces.importing.headers import bare_unit, is_generic, split_unit, words
+from coldaisle.traces.importing.layout import cell, find_layout, spread
+from coldaisle.traces.importing.options import MAX_POINTS, MAX_ROWS, Options
+from coldaisle.traces.importing.report import Dropped, Notes, TableReport
+from coldaisle.traces.importing.roles import Track, Value, find_tracks
+from coldaisle.traces.importing.series import Timeline
+from coldaisle.traces.importing.spool import Spooled
+from coldaisle.traces.importing.tables import Block, Table
+
+
+@dataclass
+class Part:
+    """The readings of one point in one table. `rows` holds their row numbers if the table is long."""
+
+    log: "TrackLog"
+    column: Value
+    values: Spooled
+    kinds: Spooled
+    rows: Spooled | None
+    count: int = 0
+    unreadable: str = ""  # the first cell that was no reading, and where it is
+    source: str = ""
+    name: str = ""
+    unit: str = ""
+
+    def timeline(self) -> Timeline:
+        return self.log.timeline if self.rows is None else Timeline(self.log.time[self.rows.load(self.count)])
+
+
+class TableLog:
+    """A table that has been read. Its times are settled later, by `resolve`, as other files may help with that."""
+
+    def __init__(self, table: Table, options: Options, spool: BinaryIO, notes: Notes) -> None:
+        self.name, self.label, self.spool = table.name, table.label, spool
+        self.note = partial(notes.add, table.name)
+        self.is_sheet = not table.separator
+        self.layout = layout = find_layout(table, options.time_column)
+        tracks = find_tracks(table, layout, options)
+        sample = spread(table.head[layout.start :], 60)
+        columns = [value.index for track in tracks for value in track.values]
+        columns += [track.times[0] for track in tracks if track.numeric]
+        cells = (cell(row, column) for row in sample for column in columns)
+        self.numbers = Numbers(cells, options.decimal, table.separator)
+        self.tracks = [TrackLog(self, track, options) for track in tracks]
+        kind = "side by side" if len(tracks) > 1 else "long" if tracks[0].points else "wide"
+        self.report = TableReport(table.name, kind, None if layout.header is None else layout.header + 1)
+        if any("\ufffd" in text for row in table.head[: layout.start + 20] for text in row):
+            self.note(f"some characters are not {options.encoding}; pass --encoding, such as cp1252, to keep them")
+        self._header = [words(text) for text in table.head[layout.header]] if layout.header is not None else []
+        self._read(table)
+
+    def _read(self, table: Table) -> None:
+        row = 0
+        for block in table.blocks(self.layout.start, len(self.layout.names), self.numbers):
+            timed = np.logical_or.reduce([track.add(block, row) for track in self.tracks])
+            self._count_dropped(block, row, timed)
+            row += len(timed)
+            if row > MAX_ROWS:
+                raise InputError(f"{self.name}: has over the limit of {MAX_ROWS:,} rows; import it in parts")
+        worst = max(self.report.dropped, key=lambda dropped: dropped.rows, default=None)
+        if worst and (worst.rows > max(self.report.rows, 10) or not self.report.rows):
+            raise InputError(
+                f"{self.name}: most rows have {worst.reason}, such as row {worst.first_row}, '{worst.first_text}'; "
+                "check its time column and separators, and export it again"
+            )
+        if not self.report.rows:
+            raise InputError(f"{self.name}: has no rows with a time; export a span that has data")
+
+    def _count_dropped(self, block: Block, first: int, timed: np.ndarray) -> None:
+        self.report.rows += int(timed.sum())
+        if timed.all():
+            return
+        filled = np.logical_or.reduce([_filled(column) for column in block.columns])
+        for index in np.flatnonzero(filled & ~timed).tolist():
+            title = block.columns[self.layout.time][index].as_py()
+            reason = block.faults.get(index, "no readable time")
+            if self._header and words(title) == self._header[self.layout.time] != "":
+                reason = "the header again"
+                texts = [column[index].as_py() for column in block.columns]
+                if [words(str(text)) for text in texts] != self._header:
+                    raise InputError(
+                        f"{self.name}: a second table with other columns begins at row "
+                        f"{self.layout.start + first + index + 1}; save each table in a file of its own"
+                    )
+            self.drop(reason, 1, first + index, block.columns, index)
+
+    def drop(self, reason: str, count: int, row: int, columns: list[pa.Array], index: int = 0) -> None:
+        """Count rows as left out, from `row` of the data on. The first of each reason is quoted from `columns`."""
+        for dropped in self.report.dropped:
+            if dropped.reason == reason:
+                dropped.rows += count
+                return
+        texts = (column[index].as_py() for column in columns[:20])
+        text = tidy(" ".join(str(text) for text in texts if text is not None))[:50]
+        self.report.dropped.append(Dropped(reason, count, self.layout.start + row + 1, text))
+
+
+def _filled(column: pa.Array) -> np.ndarray:
+    filled = column.is_valid() if column.type == pa.float64() else pc.match_substring_regex(column, r"\S")
+    return filled.to_numpy(zero_copy_only=False)
+
+
+class TrackLog:
+    """The parts that share one time column of a table."""
+
+    def __init__(self, table: TableLog, track: Track, options: Options) -> None:
+        self.table, self.track = table, track
+        shared = (table.name, track.header, table.layout.start, options, table.note)
+        self.clock: Clock = NumberClock(*shared, table.numbers) if track.numeric else TextClock(*shared)
+        self.time = np.zeros(0)
+        self._timed: list[np.ndarray] = []
+        self._point_of_row: list[np.ndarray] = []
+        self._points: dict[tuple[str, ...], int] = {}
+        self._parts: list[list[Part]] = []  # by point, then by value column
+
+    def add(self, block: Block, first: int) -> np.ndarray:
+        """Take a block whose first row is row `first` of the data, and say which of its rows have a time."""
+        timed = self.clock.add([block.columns[index] for index in self.track.times]).copy()
+        timed[list(block.faults)] = False
+        self._timed.append(timed)
+        groups = list(self._groups(block, timed, first))
+        bad = {index: _bad(block.columns[index]) for value in self.track.values for index in value.statuses}
+        for place, value in enumerate(self.track.values):
+            cells = block.columns[value.index]
+            values, kinds = self._readings(value, block, timed, first)
+            for index in value.statuses:
+                values = np.where(bad[index], LOST, values)
+            for point, rows in groups:
+                part = self._parts[point][place]
+                part.values.put(part.count, values[rows])
+                if kinds is not None:
+                    part.kinds.put(part.count, kinds[rows])
+                    if not part.unreadable and UNREADABLE in kinds[rows]:
+                        row = int(np.arange(len(kinds))[rows][np.argmax(kinds[rows] == UNREADABLE)])
+                        where = self.table.layout.start + first + row + 1
+                        part.unreadable = f"'{tidy(cells[row].as_py())[:30]}' in row {where}"
+                part.count += len(timed) if isinstance(rows, slice) else len(rows)
+        return timed
+
+    def _readings(
+        self, value: Value, block: Block, timed: np.ndarray, first: int
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        numbers, cells = self.table.numbers, block.columns[value.index]
+        if cells.type == pa.string() and not timed.all():
+            cells = pc.if_else(timed, cells, "")  # a footer says nothing about how the numbers are written
+        try:
+            values, kinds = numbers.read(value.index, cells)
+        except AmbiguousNumberError as error:
+            text, index = error.args
+            raise InputError(
+                f"{self.table.name}: '{tidy(text)}' in row {self.table.layout.start + first + index + 1} could have "
+                "decimals or thousands; name the decimal mark with --decimal . or --decimal ,"
+            ) from None
+        if value.unit_column is not None:
+            encoded = block.columns[value.unit_column].dictionary_encode()
+            units = [bare_unit(text).strip("-") for text in encoded.dictionary.to_pylist()]
+            stated = np.array([numbers.kinds.setdefault(unit, len(numbers.kinds)) for unit in units], np.int32)
+            stated = stated[encoded.indices.to_numpy()]
+            kinds = stated if kinds is None else np.where(kinds == BARE, stated, kinds)
+        return values, kinds
+
+    def _groups(self, block: Block, timed: np.ndarray, first: int) -> Iterator[tuple[int, np.ndarray | slice]]:
+        """Each point in a block, with its rows."""
+        if not self.track.points:
+            yield self._point(()), slice(None)
+            return
+        names = pc.binary_join_element_wise(*(block.columns[index] for index in self.track.points), "\x1f")
+        encoded = names.filter(timed).dictionary_encode()
+        keys = [tuple(map(tidy, text.split("\x1f"))) for text in encoded.dictionary.to_pylist()]
+        points = np.full(len(timed), -1, np.int32)
+        points[timed] = np.array([self._point(key) for key in keys], np.int32)[encoded.indices.to_numpy()]
+        self._point_of_row.append(points)
+        order = np.flatnonzero(timed)[np.argsort(points[timed], kind="stable")]
+        for rows in np.split(order, np.flatnonzero(np.diff(points[order])) + 1) if len(order) else ():
+            point = int(points[rows[0]])
+            for part in self._parts[point][:1]:
+                assert part.rows is not None
+                part.rows.put(part.count, first + rows)
+            yield point, rows
+
+    def _point(self, key: tuple[str, ...]) -> int:
+        if key not in self._points:
+            if (len(self._points) + 1) * len(self.track.values) > 2 * MAX_POINTS:
+                raise InputError(
+                    f"{self.table.name}: has over the limit of {MAX_POINTS:,} points; split it, "
+                    "or name the column that tells its points apart with --point-column"
+                )
+            self._points[key] = len(self._points)
+            spool = self.table.spool
+            rows = Spooled(spool, np.int32) if self.track.points else None
+            self._parts.append(
+                [
+                    Part(self, value, Spooled(spool, np.float64), Spooled(spool, np.int32), rows)
+                    for value in self.track.values
+                ]
+            )
+        return self._points[key]
+
+    def resolve(self, order: str | None) -> None:
+        """Settle every row's time. `order` is the date order that other files show."""
+        timed = np.concatenate(self._timed)
+        self.time = np.full(len(timed), np.nan)
+        if timed.any():
+            points = np.concatenate(self._point_of_row) if self.track.points else None
+            self.time = np.where(timed, self.clock.resolve(points, order), np.nan)
+        lost = np.flatnonzero(timed & np.isnan(self.time))
+        if len(lost):
+            self.table.report.rows -= len(lost)
+            self.table.drop("a time that the calendar or the clock change skips", len(lost), int(lost[0]), [])
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline(self.time)
+
+    def parts(self) -> Iterator[Part]:
+        """Its parts, each named after its column, its rows' point, or failing both, its file."""
+        named = [value for value in self.track.values if value.source]
+        alone = len(self.table.tracks) == 1 and sum(is_generic(value.name) for value in named or self.track.values) == 1
+        for key, point in self._points.items():
+            source, name = _point_names(key)
+            name, unit = split_unit(name)
+            for part in self._parts[point]:
+                value = part.column
+                part.source, part.name, part.unit = value.source, value.name, value.unit
+                if is_generic(value.name) and (value.source or not named) and (source or alone):
+                    if not source:
+                        source, (name, unit) = self.table.label, split_unit(self.table.label, letters=False)
+                        self.table.report.layout = "one point"
+                    part.source, part.name, part.unit = source, name, value.unit or unit
+                elif not value.source:
+                    part.source = part.name = f"{source} column {value.index + 1}".strip()
+                elif len(self._points) > 1:
+                    part.source, part.name = f"{source}: {value.source}", f"{name} {value.name}"
+                yield part
+
+
+def _point_names(key: tuple[str, ...]) -> tuple[str, str]:
+    """The full name of a point in a long table, and a short one: an object's name, where its path repeats that."""
+    texts = [text for text in dict.fromkeys(key) if text]
+    short = [text for text in texts if len(text) > 1 and any(text in other and text != other for other in texts)]
+    source = " / ".join(text for text in texts if text not in short)
+    return source, short[0] if short else source
+
+
+def _bad(statuses: pa.Array) -> np.ndarray:
+    encoded = statuses.dictionary_encode()
+    return np.array([is_bad_status(text) for text in encoded.dictionary.to_pylist()], bool)[encoded.indices.to_numpy()]

@@ -1,0 +1,80 @@
+"""What an import understood."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass
+class Dropped:
+    """Rows left out for one reason, with the first of them. Rows count from 1."""
+
+    reason: str
+    rows: int
+    first_row: int
+    first_text: str
+
+
+@dataclass
+class TableReport:
+    """One file or sheet. `layout` is wide, long, side by side or one point; `rows` counts those with a time."""
+
+    name: str
+    layout: str
+    header_row: int | None
+    rows: int = 0
+    dropped: list[Dropped] = field(default_factory=list)
+
+
+@dataclass
+class PointReport:
+    """One point, in the trace's units. `ahus` count from 1; `missing` counts flags and words that stood for a value."""
+
+    source: str
+    signal: str
+    ahus: list[int]
+    stated_unit: str
+    unit: str
+    readings: int
+    missing: int
+    low: float
+    high: float
+    period: float
+    gaps: int
+    change_of_value: bool
+
+
+@dataclass
+class ImportReport:
+    """The trace that was written, and where it came from. Times are Unix seconds.
+
+    `period` is the usual step between rows, and `gaps` counts the stretches in which the logs have no row at all.
+    `notes` holds every assumption that was made and everything left out.
+    """
+
+    out: Path
+    rows: int
+    start: float
+    end: float
+    period: float
+    gaps: int
+    points: list[PointReport]
+    tables: list[TableReport]
+    notes: list[str]
+
+
+class Notes:
+    """Remarks about files, with those that several files share said once."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, dict[str, None]] = {}
+
+    def add(self, place: str, remark: str) -> None:
+        self._places.setdefault(remark, {})[place] = None
+
+    def lines(self) -> list[str]:
+        return [f"{listed(list(places), 2)}: {remark}" for remark, places in self._places.items()]
+
+
+def listed(names: list[str], most: int) -> str:
+    """The first few of `names`, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

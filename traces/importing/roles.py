@@ -1,0 +1,242 @@
+"""What each column of a table is for: time, point name, value, unit or status."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+
+from coldaisle.traces.errors import InputError
+from coldaisle.traces.importing.cells import is_number, is_reading, is_status, is_unit
+from coldaisle.traces.importing.dates import NO_DAY, read_day, stamp_kind
+from coldaisle.traces.importing.headers import is_generic, letters_are_labels, names_time, split_unit, words
+from coldaisle.traces.importing.layout import Layout, cell, spread
+from coldaisle.traces.importing.options import Options
+from coldaisle.traces.importing.tables import Table
+from coldaisle.traces.importing.zones import is_zone
+
+_STATUS = re.compile(
+    r"(.*?) ?\b((trend |data |value )?(status|quality|flags?|reliability|qualität)( flags?| code)?)( \d+)?"
+)
+_UNIT = re.compile(r"(.* )?(units?|uom|einheit|unité|unidad)( of measure(ment)?)?( \d+)?")
+_POINT = re.compile(
+    r"((point|name|tag|object|path|reference|ref|sensor|device|equipment|equip|id|metric|parameter|variable|channel"
+    r"|signal|source|measurement|field|trend|log|history|item|series|key|asset|unit|ahu|crah|crac|full|display|type"
+    r"|data|datenpunkt|punkt|objekt|number|no) ?)+"
+)
+
+
+@dataclass
+class Value:
+    """A column of readings. `name` is its header without the unit."""
+
+    index: int
+    source: str
+    name: str
+    unit: str
+    statuses: list[int] = field(default_factory=list)
+    unit_column: int | None = None
+
+
+@dataclass
+class Track:
+    """Columns that share their times. A table has one, unless it sets time and value columns side by side."""
+
+    times: list[int]
+    header: str
+    numeric: bool
+    values: list[Value] = field(default_factory=list)
+    points: list[int] = field(default_factory=list)
+    has_text: bool = False
+
+
+@dataclass
+class _Column:
+    index: int
+    header: str
+    cells: list[str]  # a sample of its filled cells
+
+    @cached_property
+    def words(self) -> str:
+        return words(self.header)
+
+    @cached_property
+    def is_text(self) -> bool:
+        readings = (text for text in self.cells if is_reading(text))
+        return bool(self.cells) and not any(count * 10 >= len(self.cells) for count, _ in enumerate(readings, 1))
+
+    @cached_property
+    def stamps(self) -> str | None:
+        """Its kind of stamps, where a date at midnight in every row is just a date."""
+        kinds = Counter(map(stamp_kind, spread(self.cells, 12)))
+        if 2 * kinds[None] >= kinds.total():
+            return None
+        if kinds["full"] and not all(re.search(r"[ T]0?0:00(:00)?$|12:00(:00)? AM$", text) for text in self.cells):
+            return "full"
+        return "clock" if kinds["clock"] > kinds["full"] + kinds["date"] else "date"
+
+    @cached_property
+    def holds_days(self) -> bool:
+        """Whether it holds dates without times: as text, as spreadsheet serials, or like 20250131."""
+        if self.stamps or not (self.cells and names_time(self.header)):
+            return self.stamps == "date"
+        return re.fullmatch(r"\d{5}|(19|20)\d{6}", self.cells[0]) is not None
+
+    @cached_property
+    def is_time(self) -> bool:
+        """Whether it says when: a column of stamps, or of serial or Unix times under a fitting header."""
+        if self.stamps or not (self.cells and names_time(self.header)):
+            return self.stamps is not None
+        return re.fullmatch(r"[3-7]\d{4}[.,]\d+|1\d{9}(\d{3})*([.,]\d+)?", max(self.cells, key=len)) is not None
+
+
+def find_tracks(table: Table, layout: Layout, options: Options) -> list[Track]:
+    """Give each column its role, from its header and a sample of its cells."""
+    body = [row for row in table.head[layout.start :] if cell(row, layout.time)]
+    sample = [row for row in spread(body, 90) if stamp_kind(row[layout.time]) or is_number(row[layout.time])]
+    columns = [
+        _Column(index, name, [text for row in sample if (text := cell(row, index))])
+        for index, name in enumerate(layout.names)
+    ]
+    if layout.time >= len(columns):
+        raise InputError(f"{table.name}: row {layout.start + 1} has more cells than the header; add the missing names")
+    letters = not letters_are_labels(layout.names)
+    tracks = []
+    for group in _side_by_side(columns, layout.time):
+        track = _timed(group, layout, options)
+        rest = [column for column in group if column.index not in track.times and not column.is_time]
+        rest = [column for column in rest if column.header or any(cell(row, column.index) for row in body)]
+        statuses = [column for column in rest if _is_status(column, rest)]
+        units = [column for column in rest if _is_unit_column(column)]
+        taken = {column.index for column in statuses + units}
+        rest = [column for column in rest if column.index not in taken]
+        track.points = _point_columns(table, rest, track, body, options.point_column)
+        for column in rest:
+            if column.index not in track.points:
+                name, unit = split_unit(column.header, letters)
+                stated = layout.units[column.index].strip("-")
+                track.values.append(Value(column.index, column.header, name, unit if is_unit(unit) else stated or unit))
+                track.has_text |= column.is_text
+        for column in statuses:
+            for value in _described_by(column, statuses, track.values):
+                value.statuses.append(column.index)
+        for column in units:
+            for value in _described_by(column, units, track.values):
+                value.unit_column = column.index
+        tracks.append(track)
+    return tracks
+
+
+def _side_by_side(columns: list[_Column], time: int) -> list[list[_Column]]:
+    """The columns in groups that each begin with their own times, if the table is made of such groups."""
+    first = columns[time]
+    timed = [column.is_time or (column.words == first.words != "") or column is first for column in columns]
+    starts = [index for index, is_time in enumerate(timed) if is_time and not (index and timed[index - 1])]
+    if len(starts) < 2 or any(column.cells for column in columns[: starts[0]]):
+        return [columns]
+    groups = [columns[start:stop] for start, stop in pairwise([*starts, len(columns)])]
+    sizes = {sum(bool(column.header or column.cells) for column in group) for group in groups}
+    titles = {re.sub(r"[\d ]", "", group[0].words) for group in groups}
+    valued = all(not all(timed[column.index] for column in group) for group in groups)
+    return groups if valued and (len(sizes) == 1 or len(titles) == 1) else [columns]
+
+
+def _timed(group: list[_Column], layout: Layout, options: Options) -> Track:
+    """A track with the column or columns that give its time. Of several, one in UTC is the surest."""
+    anchor = next((column for column in group if column.index == layout.time), group[0])
+    full = [column for column in group if column.stamps == "full"]
+    dates = [column for column in group if column.holds_days]
+    clocks = [column for column in group if column.stamps == "clock"]
+    if options.time_column:
+        full = [anchor] if anchor in full else []
+        dates, clocks = (dates, [anchor]) if anchor in clocks else ([anchor], clocks) if anchor in dates else ([], [])
+    if full:
+        chosen = [next((column for column in full if re.search(r"\b(utc|gmt)\b", column.words)), full[0])]
+    elif dates and clocks:
+        chosen = [dates[0], min(clocks, key=lambda column: abs(column.index - dates[0].index))]
+    else:
+        chosen = [anchor]
+    # 20250131140500 is a date that looks like a number.
+    numeric = chosen == [anchor] and not anchor.stamps and any(read_day(text, None) is NO_DAY for text in anchor.cells)
+    if not numeric:
+        chosen += [column for column in group if _qualifies_time(column)]
+    header = " ".join(f"{column.header} {layout.units[column.index]}".strip() for column in chosen)
+    return Track([column.index for column in chosen], header, numeric)
+
+
+def _qualifies_time(column: _Column) -> bool:
+    """Whether a column holds only AM and PM, or only time zones."""
+    if re.fullmatch("time ?zone|tz|utc offset|zeitzone", column.words):
+        return bool(column.cells) and all(map(is_zone, column.cells))
+    return bool(column.cells) and all(text.lower() in ("am", "pm") for text in column.cells)
+
+
+def _is_status(column: _Column, others: list[_Column]) -> bool:
+    """Whether a column gives the quality of values. A "Fan Status" that says Fault is a point of its own."""
+    if column.cells and all(text.startswith("{") for text in column.cells):
+        return True
+    named = _STATUS.fullmatch(column.words)
+    if not named or 2 * sum(map(is_status, column.cells)) < len(column.cells):
+        return False
+    if not named[1] or is_generic(named[1]):
+        return True
+    owners = [other for other in others if other is not column and words(split_unit(other.header)[0]) == named[1]]
+    return bool(owners) and bool(column.cells)
+
+
+def _is_unit_column(column: _Column) -> bool:
+    return _UNIT.fullmatch(column.words) is not None and (not column.cells or any(map(is_unit, column.cells)))
+
+
+def _described_by(column: _Column, peers: list[_Column], values: list[Value]) -> list[Value]:
+    """The values that a status or unit column is about: the one it names, the one before it, or all of them."""
+    named = [value for value in values if value.name and column.words.startswith(words(value.name) + " ")]
+    if named:
+        return [max(named, key=lambda value: len(value.name))]
+    if any(
+        peer.words.rstrip("0123456789") == column.words.rstrip("0123456789") for peer in peers if peer is not column
+    ):
+        leads = bool(values) and peers[0].index < values[0].index
+        following = [value for value in values if value.index > column.index]
+        return following[:1] if leads else [value for value in values if value.index < column.index][-1:]
+    generic = [value for value in values if value.source and is_generic(value.name)]
+    return generic or values
+
+
+def _point_columns(
+    table: Table, rest: list[_Column], track: Track, body: list[list[str]], wanted: str | None
+) -> list[int]:
+    """The columns that say which point a row belongs to, which make the table a long one."""
+    if wanted is not None:
+        found = [column.index for column in rest if column.words == words(wanted)]
+        if not found:
+            headers = ", ".join(column.header for column in rest[:20])
+            raise InputError(f"{table.name}: has no column '{wanted}' for --point-column. Choose from: {headers}")
+        return found
+    generic = any(column.header and is_generic(split_unit(column.header)[0]) for column in rest)
+    candidates = [
+        column
+        for column in rest
+        if (column.is_text and not is_generic(column.header or "-"))
+        or (_POINT.fullmatch(column.words) and re.search("(id|number|no)$|^(point|sensor|tag|channel)$", column.words))
+    ]
+    if not candidates or len(rest) < 2:
+        return []
+    rows = [row for row in body if len(row) > track.times[0]][:5000]
+    stamps = [tuple(cell(row, index) for index in track.times) for row in rows]
+    distinct = len(set(stamps))
+    named, telling = [], []
+    for column in candidates:
+        texts = [cell(row, column.index) for row in rows]
+        count = len(set(texts))
+        if count == len(texts) > 20 and distinct > 1:
+            continue  # a record number
+        separates = len(set(zip(stamps, texts, strict=True))) - distinct > len(rows) / 10
+        alternates = sum(one != other for one, other in pairwise(texts)) > len(rows) / 3
+        if _POINT.fullmatch(column.words):
+            if generic or separates or (column.is_text and (count == 1 or alternates or len(rest) == 2)):
+                named.append(column.index)
+        elif separates and 10 * texts.count("") < len(texts):
+            telling.append(column.index)
+    known = {(stamp, *(cell(row, index) for index in named)) for stamp, row in zip(stamps, rows, strict=True)}
+    return named if 10 * len(known) > 9 * len(rows) else sorted(named + telling)

@@ -1,0 +1,108 @@
+"""Points written to a trace, one at a time, so that memory does not grow with their number."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from coldaisle.traces.errors import InputError
+from coldaisle.traces.importing.mapping import toml_string
+from coldaisle.traces.importing.options import MAX_VALUES, Options
+from coldaisle.traces.importing.report import PointReport
+from coldaisle.traces.importing.resample import Resampler
+from coldaisle.traces.importing.series import Profile, Series, profile
+from coldaisle.traces.importing.signals import Assignment, group_median
+from coldaisle.traces.store import TraceWriter
+from coldaisle.traces.trace import FLOOR_UNITS
+
+
+class SignalWriter:
+    """Writes the signals of a log that has rows at `stamps`. `time` is the trace's time axis."""
+
+    def __init__(self, assignments: list[Assignment], stamps: np.ndarray, options: Options, origin: str) -> None:
+        self._origin = origin
+        self._resample = None
+        if options.period is not None:
+            profiles = [self._load(item)[1] for item in assignments]
+            self._resample = Resampler(stamps, profiles, options.period, options.max_gap)
+        self.time = stamps if self._resample is None else self._resample.time
+        self._groups: dict[str, dict[int, list[Assignment]]] = {}  # by signal, then by AHU, with 0 for none
+        for item in assignments:
+            for ahu in item.ahus or [0]:
+                self._groups.setdefault(item.signal, {}).setdefault(ahu, []).append(item)
+        self._units: dict[str, str] = {}
+        self._reports: dict[str, PointReport] = {}
+
+        columns = sum({item.signal: item.width or 1 for item in assignments}.values())
+        readings = sum(part.count for item in assignments for part in item.point.parts)
+        # Points that are logged at times of their own multiply rows and columns into a trace of little but NaN.
+        sparse = options.period is None and len(self.time) * len(assignments) > max(20 * readings, MAX_VALUES / 16)
+        if sparse or len(self.time) * columns > MAX_VALUES:
+            fault = "would be almost empty" if sparse else f"is over the limit of {MAX_VALUES:,} values"
+            raise InputError(
+                f"a trace of {len(self.time):,} rows and {columns:,} columns {fault}; "
+                "put the points on a coarser grid with --period, or import fewer"
+            )
+
+    def write(self, path: Path, advance: Callable[[float], None]) -> list[PointReport]:
+        """Write the trace. A point without a reading is left out, unless it was given a place."""
+        sources = {
+            signal: "; ".join(dict.fromkeys(item.point.source for group in groups.values() for item in group))
+            for signal, groups in self._groups.items()
+        }
+        with TraceWriter(path, units=self._units, sources=sources) as writer:
+            writer.append(self.time, {})
+            for signal, groups in self._groups.items():
+                for ahu, group in groups.items():
+                    values = group_median([self._column(item) for item in group])
+                    if ahu or group[0].entry.signal or self._reports[group[0].point.source].readings:
+                        writer.fill(signal, values, ahu - 1 if ahu else None, group[0].width)
+                advance(1 / len(self._groups))
+        return list(self._reports.values())
+
+    def _load(self, item: Assignment) -> tuple[Series, Profile]:
+        series = item.point.load(item.entry)
+        return series, profile(series, item.entry.hold)
+
+    def _column(self, item: Assignment) -> np.ndarray:
+        series, found = self._load(item)
+        self._check_unit(item, series, found)
+        self._reports[item.point.source] = PointReport(
+            source=item.point.source,
+            signal=item.signal,
+            ahus=item.ahus,
+            stated_unit=series.stated_unit,
+            unit=series.unit,
+            readings=found.readings,
+            missing=found.missing,
+            low=found.low,
+            high=found.high,
+            period=found.period,
+            gaps=found.gaps,
+            change_of_value=found.held,
+        )
+        if self._resample is not None:
+            values = self._resample(series, found)
+        elif len(series.time) == len(self.time):
+            values = series.values
+        else:
+            values = np.full(len(self.time), np.nan)
+            values[np.searchsorted(self.time, series.time)] = series.values
+        if found.missing:
+            values[np.isinf(values)] = np.nan
+        return values
+
+    def _check_unit(self, item: Assignment, series: Series, found: Profile) -> None:
+        """All points of a signal must agree on its unit, and for a floor's signals that is given."""
+        if item.entry.signal in FLOOR_UNITS:
+            self._units[item.signal] = FLOOR_UNITS[item.signal]
+        if not found.readings and not series.unit:
+            return
+        wanted = self._units.setdefault(item.signal, series.unit)
+        if found.readings and series.unit != wanted:
+            has = f"is in '{series.stated_unit}'" if series.unit else "states no unit"
+            needs = {"1": "is a fraction", "": "has no unit"}.get(wanted, f"is in {wanted}")
+            raise InputError(
+                f"{self._origin}: {toml_string(item.point.source)} {has}, and '{item.signal}' {needs}; "
+                "give the point's unit in its --map entry, or another signal"
+            )
