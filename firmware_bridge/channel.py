@@ -124,25 +124,24 @@ class Unit:
         """Let a late RTU reply pass, since nothing in it says which request it answers.
 
         A device answers in order. Once it has answered a read whose length is unlike that of its other reads, nothing
-        older is on its way. A map too small for such a read gets a quiet time after a read that is thrown away.
+        older is on its way. The quiet time covers an exception, which has no telling length, and a map too small for
+        such a read.
         """
-        unlike = _unlike_read(self.group.image)
         with suppress(Refused):
-            await self._exchange(unlike or self.group.image.blocks[0].request)
-        if unlike is None:
-            await asyncio.sleep(self.device.endpoint.quiet)
+            await self._exchange(_unlike_read(self.group.image))
+        await asyncio.sleep(self.device.endpoint.quiet)
         self._owes_reply = False
 
 
-def _unlike_read(image: Image) -> Request | None:
-    """A read of registers that is shorter than one block and as long as no block or, if possible, single value."""
+def _unlike_read(image: Image) -> Request:
+    """If the map has one, a read of the start of a block whose length no block has and, at best, no single value."""
     for shortest in (3, 1):
         for block in image.blocks:
             lengths = {other.size for other in image.blocks if other.table == block.table}
             free = [size for size in range(shortest, block.size) if size not in lengths]
             if free and block.table in ("input", "holding"):
                 return block._replace(size=free[0]).request
-    return None
+    return image.blocks[0].request
 
 
 def connect(layout: Layout) -> list[Unit]:

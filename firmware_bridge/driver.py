@@ -87,7 +87,7 @@ class Driver:
     @property
     def feed_at(self) -> float:
         """When the watchdog should next be fed. An attempt that failed is followed sooner."""
-        if not self.following or self._lapsed():
+        if not self.following or (self._lapsed() and not self.answering):
             return math.inf
         interval = self._watchdog / FEEDS_PER_WATCHDOG
         return max(self._fed_at + interval, self._tried_at + interval / 4)

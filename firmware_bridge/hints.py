@@ -29,14 +29,15 @@ async def hint(unit: Unit, name: str, point: Point, found: np.ndarray | Refused)
         return ""
     if found.tolist() in _COMMON_SENTINELS:
         return f"0x{found[0]:04X} often marks a failed sensor; if it does here, add sentinel = 0x{found[0]:04X}"
-    return (
-        _reread(name, point, found, "word_order", _OTHER_ORDER.get(point.word_order or ""))
-        or _reread(name, point, found, "type", _OTHER_SIGN.get(point.type or ""))
-        or _reread(name, point, found, "type", "float32" if point.width == 2 else None)
-        or _reread(name, point, found, "unit", "°F" if UNITS[name] == "°C" else None)
-        or (point.width == 2 and await _elsewhere(unit, name, point))
-        or "the value is unlikely; check scale and unit, and that the address counts from 0"
-    )
+    guesses = [  # all that fit: a wrong word order and an address that is one off can look alike
+        _reread(name, point, found, "word_order", _OTHER_ORDER.get(point.word_order or "")),
+        _reread(name, point, found, "type", _OTHER_SIGN.get(point.type or "")),
+        _reread(name, point, found, "type", "float32" if point.width == 2 else None),
+        _reread(name, point, found, "unit", "°F" if UNITS[name] == "°C" else None),
+        await _elsewhere(unit, name, point) if point.width == 2 else "",
+    ]
+    otherwise = "the value is unlikely; check scale and unit, and that the address counts from 0"
+    return "; or ".join(filter(None, guesses)) or otherwise
 
 
 def _likely(name: str, point: Point, words: np.ndarray) -> str:

@@ -60,7 +60,7 @@ class Listener:
                 server = await asyncio.get_running_loop().create_server(
                     partial(self._session, endpoint), place.host, place.port, backlog=BACKLOG
                 )
-            except (OSError, OverflowError) as error:
+            except (OSError, OverflowError, UnicodeError) as error:
                 if getattr(error, "errno", None) == errno.EADDRINUSE:
                     raise RunError(f"{place} is in use; stop what listens there, or choose another --port") from None
                 raise RunError(f"cannot listen on {place}: {error}. Choose another --host or --port") from None

@@ -6,6 +6,7 @@ short, late and wrongly echoed replies for answers, and the second stops at 100 
 
 import asyncio
 import logging
+from abc import abstractmethod
 from collections.abc import Callable, Container, Sequence
 
 from pymodbus.framer import FramerRTU, FramerSocket
@@ -80,8 +81,9 @@ class _Peer(ModbusProtocol):
             raise NoReply(f"cannot be opened: {error}") from None
         await asyncio.sleep(0)  # a serial transport starts on the next turn of the loop
 
+    @abstractmethod
     def on_frame(self, transaction: int, frame: bytes) -> None:
-        raise NotImplementedError
+        """Take in one frame. `transaction` is 0 on RTU."""
 
     def callback_data(self, data: bytes, addr: tuple | None = None) -> int:
         used = 0
