@@ -1,1 +1,55 @@
-"""Package."""
+"""The `coldaisle` command. Each command is a thin call into the Python API, and imports it only when it runs."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from coldaisle.cli import data, floor, live, models, speed
+
+app = typer.Typer(
+    help="A digital twin and model-predictive controller for data-centre cooling. Start with: coldaisle demo --out out",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+COMMANDS = [
+    *(floor.demo, floor.init, floor.simulate, floor.serve),
+    *(live.probe, live.commission, live.run, live.stop, live.monitor),
+    *(data.import_, data.export),
+    *(models.identify, models.replay),
+]
+for command in COMMANDS:
+    app.command(command.__name__.rstrip("_"))(command)
+app.add_typer(speed.app, name="bench")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"coldaisle {version('coldaisle')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit status: 0 for success, 1 for a failed check or run, 2 for bad input."""
+    try:
+        app(arguments, prog_name="coldaisle")
+    except (ValueError, RuntimeError, OSError) as error:
+        from coldaisle.traces import InputError, RunError
+        from coldaisle.traces.terminal import printable
+
+        if not isinstance(error, InputError | RunError | OSError):
+            raise
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
@@ -19,6 +19,13 @@ SiteFile = Annotated[Path, typer.Argument(metavar="SITE", help="The site file.")
 TraceFile = Annotated[Path, typer.Argument(metavar="TRACE", help="A trace.")]
 
 
+def fail(message: str) -> NoReturn:
+    """Refuse a command's options."""
+    from coldaisle.traces import InputError
+
+    raise InputError(message)
+
+
 def emit(as_json: bool, result: Mapping[str, Any], *views: "RenderableType") -> None:
     """Print a command's result: as JSON, or as its views. Strings are shown as they are, never as markup."""
     if as_json:
@@ -26,9 +33,14 @@ def emit(as_json: bool, result: Mapping[str, Any], *views: "RenderableType") -> 
         return
     from rich.console import Console
 
+    from coldaisle.traces.terminal import printable
+
     console = Console(markup=False, highlight=False, emoji=False)
     for view in views:
-        console.print(printable(view) if isinstance(view, str) else view, soft_wrap=isinstance(view, str))
+        console.print(
+            "\n".join(map(printable, view.splitlines())) if isinstance(view, str) else view,
+            soft_wrap=isinstance(view, str),
+        )
 
 
 def _plain(value: Any) -> Any:
@@ -44,16 +56,13 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
 
 
-def printable(text: str) -> str:
-    """`text` without the control characters that a terminal would act on."""
-    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
-
-
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
     """A result table whose cells are plain text. Floats get four significant digits."""
     from rich import box
     from rich.table import Table
     from rich.text import Text
+
+    from coldaisle.traces.terminal import printable
 
     def cell(value: object) -> Text:
         if isinstance(value, float):

@@ -59,6 +59,12 @@ def floor_problem(
     return LeastSquares(recording, FLOOR_SIGNALS, predictors, lags)
 
 
+def no_change_model(layout: Layout, period: float) -> Arx:
+    """What is known of a floor before exploring. It has the shapes of a fitted model, so it serves to compile MPC."""
+    blank = Trace(np.array([0, period]), {name: np.zeros((2, layout.ahus)) for name in FLOOR_SIGNALS})
+    return floor_problem(blank, layout, period).solve()
+
+
 def fit_floor(
     trace: Trace, layout: Layout, period: float, lags: int = LAGS, where: dict[str, float] | None = None
 ) -> Fit:

@@ -1,7 +1,7 @@
 """What every output and every HDF5 file shares: no overwriting by accident, a kind, and a format version."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -13,11 +13,13 @@ from coldaisle.traces.errors import InputError
 FORMAT_VERSIONS = {"trace": 1, "model": 1}
 
 
-def claim(path: str | Path, force: bool = False) -> Path:
+def claim(path: str | Path, force: bool = False, inputs: Iterable[str | Path | None] = ()) -> Path:
     """Check that `path` may be written, and make its folder. Call it before any long work."""
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path}: is a folder; give a file name")
+    if any(other and Path(other).resolve() == path.resolve() for other in inputs):
+        raise InputError(f"{path}: is also an input of this command; choose another name")
     if path.exists() and not force:
         raise InputError(f"{path}: already exists; choose another name or pass --force")
     try:

@@ -1,5 +1,7 @@
 """What a floor is held to, what running it costs, and the figures by which every run is judged."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +12,7 @@ from coldaisle.traces.schema import Section
 from coldaisle.traces.trace import Source, Trace
 
 SETTLING_SECONDS = 1200.0
+LONGEST_ROW = 20  # periods; after a longer gap, a row stands for one period only
 
 
 class Targets(Section):
@@ -44,7 +47,7 @@ class Kpis(NamedTuple):
     """A run's figures. Shares are of AHU-steps; energy and cost are the floor's fans and pumping."""
 
     hours: float
-    in_band: float  # after the first 20 minutes, if the run is longer; a missing reading is out of band
+    in_band: float  # after the first 20 minutes, if the run is longer; a missing reading is out of band, a zone with none is left out
     mean_cat: float
     max_cat: float
     min_dp: float
@@ -59,50 +62,90 @@ class Kpis(NamedTuple):
     valve_travel: float
 
 
-def kpis(trace: Trace, targets: Targets, costs: Costs) -> Kpis:
-    """Judge a floor's trace. Each row stands for the time until the next, so the figures do not depend on the step."""
-    signals = trace.signals
-    for name in ("cat", "dp", "fan_command", "valve_command"):
-        if name not in signals:
-            raise InputError(f"{trace.origin}: has no '{name}' signal, so it is not a floor's trace")
-    period = trace.period
-    # A row before a long gap stands for one period only.
-    steps = np.diff(trace.time, append=trace.time[-1] + period)
-    hours = np.where(steps > 10 * period, period, steps) / 3600
-    cat, dp = signals["cat"], signals["dp"]
-
-    def integral(x: np.ndarray) -> float:
-        return float(hours @ np.nansum(x, axis=1, dtype=float))
-
-    def travel(name: str) -> float:
-        return float(np.nansum(abs(np.diff(signals[name], axis=0)), dtype=float) / cat.shape[1] / hours.sum())
-
-    settled = trace.time >= trace.time[0] + SETTLING_SECONDS
-    in_band = (abs(cat - targets.cat) <= targets.cat_band) & (abs(dp - targets.dp) <= targets.dp_band)
-    in_band = in_band[:, ~np.isnan(cat + dp).all(0)]  # a zone with no sensors at all is not judged
+def floor_power(signals: Mapping[str, np.ndarray], costs: Costs) -> tuple[np.ndarray, np.ndarray]:
+    """Each AHU's fan power (kW) and water flow (kg/s): metered, or else estimated from the ratings."""
     fan, valve = (signals.get(name, signals[f"{name}_command"]) for name in ("fan", "valve"))
-    fan_kwh = integral(signals["fan_power"] if "fan_power" in signals else costs.fan_power * fan**3)
     # An installed equal-percentage valve passes about the square of its opening.
-    pump_kwh = costs.pumping * integral(
-        signals["water_flow"] if "water_flow" in signals else costs.water_flow * valve**2
-    )
-    source = signals.get("source", np.zeros(1))
-    asked = source[source != Source.UNMANAGED]
-    return Kpis(
-        hours=float(hours.sum()),
-        in_band=float(np.average(in_band.mean(1), weights=hours * (settled | ~settled.any())))
-        if in_band.size
-        else np.nan,
-        mean_cat=integral(cat) / (integral(~np.isnan(cat)) or np.nan),
-        max_cat=float(np.fmax.reduce(cat, axis=None)),
-        min_dp=float(np.fmin.reduce(dp, axis=None)),
-        kelvin_hours_over_limit=integral(np.maximum(cat - targets.cat_limit, 0)) / cat.shape[1],
-        fan_kwh=fan_kwh,
-        pump_kwh=pump_kwh,
-        energy_kwh=fan_kwh + pump_kwh,
-        cost=costs.electricity * (fan_kwh + pump_kwh),
-        energy_is_estimated=not {"fan_power", "water_flow"} <= set(signals),
-        fallback_share=float((asked != Source.CONTROLLER).mean()) if asked.size else 0.0,
-        fan_travel=travel("fan_command"),
-        valve_travel=travel("valve_command"),
-    )
+    return signals.get("fan_power", costs.fan_power * fan**3), signals.get("water_flow", costs.water_flow * valve**2)
+
+
+class Tally:
+    """Adds up a run's figures as its rows arrive, so that memory stays flat however long it is.
+
+    Each row stands for the time since the row before, so the figures do not depend on the control step.
+    """
+
+    def __init__(self, targets: Targets, costs: Costs, period: float) -> None:
+        self._targets, self._costs, self._period = targets, costs, period
+        self._sums: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(()))  # integrals over hours, by AHU
+        self._max_cat = self._min_dp = np.nan
+        self._first_time = self._last_time = np.nan
+        self._last_commands: dict[str, np.ndarray] = {}
+        self._estimated = False
+
+    def add(self, time: np.ndarray, signals: Mapping[str, np.ndarray]) -> None:
+        """Take in the next rows; each signal is `[time, ahu]`."""
+        targets, costs, cat, dp = self._targets, self._costs, signals["cat"], signals["dp"]
+        seconds = np.diff(time, prepend=self._last_time)
+        hours = np.where(seconds <= LONGEST_ROW * self._period, seconds, self._period) / 3600
+        self._first_time, self._last_time = np.fmin(self._first_time, time[0]), time[-1]
+        self._max_cat = np.fmax(self._max_cat, np.fmax.reduce(cat, axis=None))
+        self._min_dp = np.fmin(self._min_dp, np.fmin.reduce(dp, axis=None))
+        self._estimated |= not {"fan_power", "water_flow"} <= set(signals)
+
+        settled = (time >= self._first_time + SETTLING_SECONDS)[:, None]
+        in_band = (abs(cat - targets.cat) <= targets.cat_band) & (abs(dp - targets.dp) <= targets.dp_band)
+        fan_kw, water = floor_power(signals, costs)
+        source = signals.get("source", np.zeros_like(cat))
+        rates = {
+            "hours": np.ones_like(settled),
+            "settled": settled,
+            "in_band": in_band,
+            "in_band_settled": in_band & settled,
+            "cat": cat,
+            "cat_seen": ~np.isnan(cat),
+            "dp_seen": ~np.isnan(dp),
+            "over_limit": np.maximum(cat - targets.cat_limit, 0),
+            "fan_kw": fan_kw,
+            "water": water,
+            "managed": source != Source.UNMANAGED,
+            "fallback": (source != Source.UNMANAGED) & (source != Source.CONTROLLER),
+        }
+        for name, rate in rates.items():
+            self._sums[name] = self._sums[name] + hours @ np.where(np.isnan(rate), 0.0, rate)
+        for name in ("fan_command", "valve_command"):
+            moves = np.diff(signals[name], axis=0, prepend=self._last_commands.get(name, signals[name][:1]))
+            self._sums[name] = self._sums[name] + np.nansum(abs(moves), axis=0, dtype=float)
+            self._last_commands[name] = signals[name][-1:]
+
+    def result(self) -> Kpis:
+        sums, total = self._sums, {name: float(x.sum()) for name, x in self._sums.items()}
+        hours, pump_kwh = total["hours"], self._costs.pumping * total["water"]
+        judged = (sums["cat_seen"] > 0) & (sums["dp_seen"] > 0) & (sums["managed"] > 0)
+        in_band = sums["in_band_settled"] / total["settled"] if total["settled"] else sums["in_band"] / hours
+        return Kpis(
+            hours=hours,
+            in_band=float(in_band[judged].mean()) if judged.any() else np.nan,
+            mean_cat=total["cat"] / (total["cat_seen"] or np.nan),
+            max_cat=float(self._max_cat),
+            min_dp=float(self._min_dp),
+            kelvin_hours_over_limit=float(sums["over_limit"].mean()),
+            fan_kwh=total["fan_kw"],
+            pump_kwh=pump_kwh,
+            energy_kwh=total["fan_kw"] + pump_kwh,
+            cost=self._costs.electricity * (total["fan_kw"] + pump_kwh),
+            energy_is_estimated=self._estimated,
+            fallback_share=total["fallback"] / (total["managed"] or np.nan),
+            fan_travel=float(sums["fan_command"].mean()) / hours,
+            valve_travel=float(sums["valve_command"].mean()) / hours,
+        )
+
+
+def kpis(trace: Trace, targets: Targets, costs: Costs) -> Kpis:
+    """Judge a floor's whole trace."""
+    for name in ("cat", "dp", "fan_command", "valve_command"):
+        if name not in trace.signals:
+            raise InputError(f"{trace.origin}: has no '{name}' signal, so it is not a floor's trace")
+    tally = Tally(targets, costs, trace.period)
+    tally.add(trace.time, trace.signals)
+    return tally.result()

@@ -19,6 +19,8 @@ FLOOR_UNITS = {
     "valve_command": "1",
     "fan": "1",
     "valve": "1",
+    "fan_proposed": "1",
+    "valve_proposed": "1",
     "cat_max": "°C",
     "dp_min": "Pa",
     "source": "code",
@@ -27,6 +29,8 @@ FLOOR_UNITS = {
     "read_seconds": "s",
     "solve_seconds": "s",
     "write_seconds": "s",
+    "late_seconds": "s",
+    "bad_sensors": "count",
 }
 
 

@@ -49,8 +49,10 @@ class Layout(NamedTuple):
 class LayoutConfig(Section):
     """The `[layout]` table. AHUs are numbered aisle by aisle, near end first."""
 
-    aisles: int = Field(24, ge=1, le=MAX_AHUS)
-    ends: Annotated[tuple[tuple[Count, Count], ...], BeforeValidator(_pairs)] = ((1, 1),)
+    aisles: int = Field(24, ge=1, le=MAX_AHUS, description="cold aisles")
+    ends: Annotated[tuple[tuple[Count, Count], ...], BeforeValidator(_pairs)] = Field(
+        ((1, 1),), description="AHUs at the near and the far end; one pair, or a pair per aisle"
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

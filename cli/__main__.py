@@ -1,0 +1,3 @@
+from coldaisle.cli import main
+
+main()

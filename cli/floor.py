@@ -1,0 +1,160 @@
+"""Commands for the simulated floor."""
+
+import csv
+import math
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from coldaisle.cli import options as opt
+from coldaisle.cli.common import Force, Json, SiteFile, emit, progress
+from coldaisle.cli.views import fit_result, fit_views, kpi_table
+
+
+def demo(
+    out: opt.FolderOut,
+    solver: opt.SolverName = None,
+    ahus: opt.Ahus = 48,
+    seed: opt.Seed = 0,
+    device: opt.Device = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Commission the built-in floor over Modbus, then compare MPC with PID.
+
+    Example: coldaisle demo --out out
+    """
+    from coldaisle import hil
+    from coldaisle.hil.demonstration import CONTROL_HOURS, EXPLORE_HOURS
+    from coldaisle.traces import FLOOR_UNITS
+
+    used = hil.configure(device)
+    steps = hil.Site().steps(EXPLORE_HOURS + CONTROL_HOURS)
+    with progress(
+        f"Exploring for {EXPLORE_HOURS:g} h, then MPC for {CONTROL_HOURS:g} h, over Modbus", steps
+    ) as advance:
+        result = hil.demo(out, solver=solver or "exact", ahus=ahus, seed=seed, force=force, watch=lambda _: advance(1))
+    saving = 1 - result.mpc.cost / result.pid.cost
+    runs = {"explore": result.explore, "mpc": result.mpc, "pid": result.pid}
+    emit(
+        as_json,
+        {name: run._asdict() for name, run in runs.items()}
+        | {"model": fit_result(result.fit), "saving": saving, "device": used},
+        *fit_views(result.fit, FLOOR_UNITS),
+        "",
+        kpi_table(
+            f"{ahus} AHUs for {CONTROL_HOURS:g} h, on the same disturbances", {"MPC": result.mpc, "PID": result.pid}
+        ),
+        f"MPC costs {abs(saving):.1%} {'less' if saving > 0 else 'more'} than PID. PID holds the air leaving each AHU, "
+        "not CAT, so it has to run cooler than the target.",
+        f"Computed on {used}. Look at the run with: coldaisle monitor {out / 'mpc.h5'}",
+    )
+
+
+def init(site: SiteFile, ahus: opt.Ahus = 48, force: Force = False, as_json: Json = False) -> None:
+    """Write a commented site file.
+
+    Example: coldaisle init site.toml --ahus 12
+    """
+    from coldaisle.hil import site_text, write_site
+
+    write_site(site, site_text(ahus), force=force)
+    emit(as_json, {"site": site, "ahus": ahus}, f"Wrote {site}. Serve its twin with: coldaisle serve {site}")
+
+
+def simulate(
+    site: SiteFile,
+    controller: opt.ControllerName,
+    hours: opt.Hours,
+    out: opt.TraceOut,
+    model: opt.ModelFile = None,
+    solver: opt.SolverName = None,
+    guard: Annotated[bool, Option(help="Keep the guard that a live run has.")] = True,
+    seed: opt.Seed = 0,
+    device: opt.Device = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Run a controller against the site's twin, in process.
+
+    Example: coldaisle simulate site.toml --controller explore --hours 3 --out explore.h5
+    """
+    from coldaisle import hil
+
+    floor, used = hil.load_site(site), hil.configure(device)
+    with progress("Simulating", hours) as advance:
+        kpis = hil.simulate(
+            floor,
+            controller,
+            hours,
+            out,
+            model=model,
+            solver=solver,
+            guard=guard,
+            seed=seed,
+            force=force,
+            advance=advance,
+        )
+    view = kpi_table(f"{floor.name}, {kpis.hours:.4g} h", {controller: kpis})
+    emit(as_json, kpis._asdict() | {"device": used}, view, f"Wrote {out}. Computed on {used}.")
+
+
+def serve(
+    site: SiteFile,
+    host: opt.Host = None,
+    port: opt.Port = None,
+    speed: opt.Speed = None,
+    lock_step: opt.LockStep = False,
+    hours: Annotated[float, Option(metavar="H", show_default=False, help="Stop after this long.")] = math.inf,
+    points: Annotated[Path | None, Option(metavar="CSV", help="Write the register map instead of serving.")] = None,
+    until_eof: Annotated[
+        bool, Option("--until-eof", help="Stop when standard input closes, as when a parent dies.")
+    ] = False,
+    seed: opt.Seed = 0,
+    device: opt.Device = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Serve the twin as Modbus devices, on loopback unless --host says otherwise.
+
+    Example: coldaisle serve site.toml --speed 100
+    """
+    from coldaisle import hil
+    from coldaisle.firmware_bridge import register_map
+    from coldaisle.traces.files import replacing
+
+    floor = hil.load_site(site).served_at(host, port)
+    if points:
+        rows = register_map(floor.modbus, floor.ahus)
+        with replacing(points, force) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, list(rows[0]))
+            writer.writeheader()
+            writer.writerows(rows)
+        emit(as_json, {"points": len(rows)}, f"Wrote {len(rows)} points to {points}.")
+        return
+    hil.configure(device)
+    if until_eof:
+        threading.Thread(target=_stop_at_eof, daemon=True).start()
+    served = hil.serve(floor, opt.chosen_speed(speed, lock_step), seed=seed, hours=hours, ready=announcer(as_json))
+    emit(
+        as_json,
+        served._asdict(),
+        f"Served {served.hours:.2f} h: {served.writes} writes, {served.watchdog_trips} watchdog trips.",
+    )
+
+
+def announcer(as_json: bool) -> Callable[[str], None]:
+    """Says that a server is ready, on standard error if standard output is kept for JSON."""
+    return lambda address: print(f"listening on {address}", file=sys.stderr if as_json else sys.stdout, flush=True)
+
+
+def _stop_at_eof() -> None:
+    while os.read(0, 4096):
+        pass
+    signal.raise_signal(signal.SIGTERM)

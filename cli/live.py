@@ -1,0 +1,234 @@
+"""Commands for a floor on the other end of Modbus."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Exit, Option
+
+from coldaisle.cli import options as opt
+from coldaisle.cli.common import Force, Json, SiteFile, TraceFile, emit, fail, table
+from coldaisle.cli.views import fit_result, fit_views, kpi_table
+
+if TYPE_CHECKING:
+    from coldaisle.hil import Access
+    from coldaisle.hil.runner import Outcome
+
+Write = Annotated[bool, Option("--write", help="Command the devices. Without it, nothing is written to any.")]
+Pilot = Annotated[str | None, Option("--ahus", metavar="LIST", help="Only these AHUs, such as 1-4,9.")]
+SHADOW = "Nothing was written to the devices; the trace's fan_proposed and valve_proposed show what would have been."
+
+
+def _numbers(ahus: str | None) -> tuple[int, ...] | None:
+    from pydantic import TypeAdapter, ValidationError
+
+    from coldaisle.firmware_bridge.config import AhuNumbers
+
+    try:
+        return None if ahus is None else TypeAdapter(AhuNumbers).validate_python(ahus)
+    except ValidationError:
+        fail(f"--ahus {ahus}: give AHU numbers from 1, such as 1-4,9")
+
+
+def _access(write: bool, speed: float | None, lock_step: bool, ahus: str | None) -> "Access":
+    from coldaisle.hil import Access
+
+    return Access(write, opt.chosen_speed(speed, lock_step), _numbers(ahus))
+
+
+def _result(outcome: "Outcome", write: bool, device: str) -> dict[str, Any]:
+    return outcome.kpis._asdict() | {"missed_deadlines": outcome.missed_deadlines, "written": write, "device": device}
+
+
+def _notes(missed: int, write: bool) -> list[str]:
+    late = [f"Missed deadlines: {missed}. The trace's events say when."] if missed else []
+    return [*late, "Control was handed back." if write else SHADOW]
+
+
+def probe(
+    site: SiteFile, ahus: Pilot = None, host: opt.Host = None, port: opt.Port = None, as_json: Json = False
+) -> None:
+    """Read every point once, and show its raw words, value and quality. Nothing is written.
+
+    Example: coldaisle probe site.toml --ahus 1-2
+    """
+    from coldaisle import firmware_bridge, hil
+
+    floor, wanted = hil.load_site(site).at(host, port), _numbers(ahus)
+    points = [
+        point for point in firmware_bridge.probe(floor.modbus, floor.ahus) if not wanted or point["ahu"] in wanted
+    ]
+    if not points:
+        fail(f"--ahus: {site} has AHUs 1 to {floor.ahus}")
+    rows = [
+        [
+            p["ahu"],
+            p["signal"],
+            f"{p['table']} {p['address']}",
+            " ".join(f"{word:04X}" for word in p["raw"] or ()),
+            p["value"],
+            p["unit"],
+            p["quality"],
+        ]
+        for p in points
+    ]
+    hints: dict[str, list[int]] = {}
+    for p in points:
+        if p["hint"]:
+            hints.setdefault(f"{p['signal']}: {p['hint']}", []).append(p["ahu"])
+    bad = sum(point["quality"] != "good" for point in points)
+    view = table(floor.name, ["AHU", "Signal", "Address", "Raw", "Value", "Unit", "Quality"], rows)
+    notes = [
+        f"AHU {found[0]}{f' and {len(found) - 1} more' * (len(found) > 1)}, {hint}" for hint, found in hints.items()
+    ]
+    emit(
+        as_json, {"points": points, "bad": bad}, view, *notes, f"{len(points) - bad} of {len(points)} points are good."
+    )
+    if bad == len(points):
+        raise Exit(1)
+
+
+def commission(
+    site: SiteFile,
+    out: opt.FolderOut,
+    explore_hours: Annotated[float, Option(metavar="H", help="How long to explore.")] = 3.0,
+    control_hours: Annotated[float, Option(metavar="H", help="How long to run MPC; 0 stops after fitting.")] = 0.0,
+    write: Write = False,
+    ahus: Pilot = None,
+    speed: opt.Speed = None,
+    lock_step: opt.LockStep = False,
+    host: opt.Host = None,
+    port: opt.Port = None,
+    solver: opt.SolverName = None,
+    seed: opt.Seed = 0,
+    device: opt.Device = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Explore a floor over Modbus, fit its model, and control it by MPC.
+
+    Example: coldaisle commission site.toml --write --speed 100 --explore-hours 3 --control-hours 2 --out hall
+    """
+    from rich.console import Console
+
+    from coldaisle import hil
+    from coldaisle.hil.monitor import watching
+    from coldaisle.traces import FLOOR_UNITS
+
+    floor, access, used = (
+        hil.load_site(site).at(host, port),
+        _access(write, speed, lock_step, ahus),
+        hil.configure(device),
+    )
+    with watching(floor, Console(stderr=True)) as watch:
+        explored, fit, controlled = hil.commission(
+            floor, explore_hours, control_hours, out, access, solver=solver, seed=seed, force=force, watch=watch
+        )
+    phases = {"explore": explored} | ({"mpc": controlled} if controlled else {})
+    notes = _notes(sum(phase.missed_deadlines for phase in phases.values()), write)
+    if not controlled:
+        approve = (
+            f"To control with this model: coldaisle run {site} --controller mpc --model {out / 'model.h5'} --write"
+        )
+        notes.append(
+            f"{approve} --hours H --out TRACE" if write else "A model needs the fans and valves to move; add --write."
+        )
+    emit(
+        as_json,
+        _result(controlled or explored, write, used)
+        | {"phase": list(phases)[-1], "explore": explored.kpis._asdict(), "model": fit and fit_result(fit)},
+        *([*fit_views(fit, FLOOR_UNITS), ""] if fit else []),
+        kpi_table(floor.name, {name: phase.kpis for name, phase in phases.items()}),
+        *notes,
+    )
+
+
+def run(
+    site: SiteFile,
+    controller: opt.ControllerName,
+    hours: opt.Hours,
+    out: opt.TraceOut,
+    model: opt.ModelFile = None,
+    write: Write = False,
+    ahus: Pilot = None,
+    speed: opt.Speed = None,
+    lock_step: opt.LockStep = False,
+    host: opt.Host = None,
+    port: opt.Port = None,
+    solver: opt.SolverName = None,
+    seed: opt.Seed = 0,
+    device: opt.Device = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Run one controller over Modbus, behind the guard and the supervisor.
+
+    Example: coldaisle run site.toml --controller mpc --model hall/model.h5 --write --speed 100 --hours 1 --out run.h5
+    """
+    from rich.console import Console
+
+    from coldaisle import hil
+    from coldaisle.hil.monitor import watching
+
+    floor, access, used = (
+        hil.load_site(site).at(host, port),
+        _access(write, speed, lock_step, ahus),
+        hil.configure(device),
+    )
+    with watching(floor, Console(stderr=True)) as watch:
+        outcome = hil.run(
+            floor, controller, hours, out, access, model=model, solver=solver, seed=seed, force=force, watch=watch
+        )
+    view = kpi_table(f"{floor.name}, {outcome.kpis.hours:.4g} h", {controller: outcome.kpis})
+    emit(as_json, _result(outcome, write, used), view, *_notes(outcome.missed_deadlines, write))
+
+
+def stop(
+    site: SiteFile,
+    reset: Annotated[bool, Option("--reset", help="Release the latch.")] = False,
+    host: opt.Host = None,
+    port: opt.Port = None,
+    as_json: Json = False,
+) -> None:
+    """Make any run on this machine hand the site back, and refuse --write until --reset.
+
+    Example: coldaisle stop site.toml
+    """
+    from coldaisle.hil import load_site
+    from coldaisle.hil.interlock import Interlock
+
+    floor = load_site(site).at(host, port)
+    interlock = Interlock(floor.modbus, floor.ahus)
+    if reset:
+        interlock.reset()
+        emit(as_json, {"latched": False}, "The latch is released.")
+        return
+    ended = interlock.stop("by the stop command")
+    said = "The run that was writing has ended." if ended else "No run was writing to these devices from this machine."
+    emit(
+        as_json,
+        {"latched": True, "ended_a_run": ended},
+        said,
+        f"Writing is refused until: coldaisle stop {site} --reset",
+    )
+
+
+def monitor(
+    trace: TraceFile,
+    site: Annotated[Path | None, Option("--site", metavar="SITE", help="For a trace that holds no site file.")] = None,
+    once: Annotated[bool, Option("--once", help="Draw one frame, even of a running trace.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Watch a running or finished trace: a dashboard on a terminal, log lines elsewhere.
+
+    Example: coldaisle monitor hall/mpc.h5
+    """
+    from rich.console import Console
+
+    from coldaisle.hil import load_site
+    from coldaisle.hil import monitor as watcher
+
+    floor = load_site(site) if site else None
+    if as_json:
+        emit(True, watcher.snapshot(trace, floor))
+    else:
+        watcher.monitor(trace, Console(), floor, follow=not once)

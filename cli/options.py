@@ -1,0 +1,30 @@
+"""Options that mean the same in every command that has them."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from coldaisle.cli.common import fail
+
+Hours = Annotated[float, Option(metavar="H", help="How long to run, in the floor's hours.")]
+ControllerName = Annotated[str, Option("--controller", metavar="NAME", help="explore, pid, mpc or minimum.")]
+ModelFile = Annotated[Path | None, Option("--model", metavar="MODEL", help="A model from `commission` or `identify`.")]
+SolverName = Annotated[
+    Literal["exact", "adam"] | None, Option("--solver", case_sensitive=False, help="MPC's solver, if not the site's.")
+]
+TraceOut = Annotated[Path, Option("--out", metavar="TRACE", help="The trace to write.")]
+FolderOut = Annotated[Path, Option("--out", metavar="DIR", help="The folder to write to.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="Decides everything that is random.")]
+Device = Annotated[Literal["auto", "cpu", "gpu", "tpu"], Option(case_sensitive=False, help="Where JAX computes.")]
+Host = Annotated[str | None, Option(metavar="H", help="Use this host instead of the site's.")]
+Port = Annotated[int | None, Option(min=0, max=65535, metavar="P", help="Use this TCP port instead of the site's.")]
+Speed = Annotated[float | None, Option(metavar="X", help="Simulated seconds per second; 1 unless given.")]
+LockStep = Annotated[bool, Option("--lock-step", help="No waiting: the twin moves one period after each command.")]
+Ahus = Annotated[int, Option(metavar="N", help="The number of AHUs.")]
+
+
+def chosen_speed(speed: float | None, lock_step: bool) -> float:
+    if lock_step and speed is not None:
+        fail("give --speed or --lock-step, not both")
+    return float("inf") if lock_step else 1.0 if speed is None else speed

@@ -1,0 +1,53 @@
+"""The control loop's clock. Deadlines are absolute, so the loop does not drift."""
+
+import math
+import time
+from collections.abc import Callable
+
+LEAST_GAP = 0.7  # periods between writes, so that a late step and the next never add up to one large move
+LATEST_START = 0.5  # periods; a step that cannot start by then is skipped
+POLL_SECONDS = 0.1
+
+
+class Clock:
+    """Tick n is due `n * period / speed` seconds after the start. With an infinite speed every tick is due at once.
+
+    `check` is called during each wait, and may raise to end it.
+    """
+
+    def __init__(self, period: float, speed: float, check: Callable[[], None] = lambda: None) -> None:
+        self.tick = 0
+        self.interval = period / speed
+        self._period, self._check = period, check
+        self._start, self._epoch = time.monotonic(), time.time()
+        self._last_write = -math.inf
+
+    @property
+    def now(self) -> float:
+        """The present tick in Unix seconds, which pass at `speed`."""
+        return self._epoch + self.tick * self._period
+
+    @property
+    def lateness(self) -> float:
+        """Wall seconds since the present tick was due."""
+        return time.monotonic() - self._start - self.tick * self.interval if self.interval else 0.0
+
+    def advance(self) -> int:
+        """Wait for the next tick. Returns how many were skipped because their time had passed."""
+        skipped = max(0, math.ceil(self.lateness / self.interval - 1 - LATEST_START)) if self.interval else 0
+        self.tick += 1 + skipped
+        self._sleep_until(self._start + self.tick * self.interval)
+        return skipped
+
+    def wait_to_write(self) -> None:
+        self._sleep_until(self._last_write + LEAST_GAP * self.interval)
+
+    def wrote(self) -> None:
+        self._last_write = time.monotonic()
+
+    def _sleep_until(self, deadline: float) -> None:
+        self._check()
+        while (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, POLL_SECONDS))
+            if left > POLL_SECONDS:
+                self._check()

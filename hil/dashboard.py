@@ -1,0 +1,169 @@
+"""A floor's recent rows drawn for a terminal. It fits 80 x 24 with any number of AHUs."""
+
+import math
+import warnings
+from datetime import UTC, datetime
+
+import numpy as np
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.text import Text
+
+from coldaisle.hil.site import Site
+from coldaisle.traces import Event, Source, Trace
+from coldaisle.traces.kpis import floor_power
+from coldaisle.traces.terminal import printable
+
+LABEL = 11  # columns left of the maps and trends
+BARS = "▁▂▃▄▅▆▇█"
+# Each kind of cell has a mark of its own, so the maps also read without colour. Later kinds are worse.
+CELLS = [
+    (" ", ""),
+    ("·", "black on green"),
+    ("-", "white on blue"),
+    ("+", "black on yellow"),
+    ("?", "black on white"),
+    ("!", "bold white on red"),
+]
+EMPTY, ON_TARGET, BELOW, ABOVE, UNKNOWN, BEYOND = range(6)
+STATES = {  # in the same order of mild to grave
+    Source.UNMANAGED: ("u", "dim", "unmanaged"),
+    Source.CONTROLLER: ("·", "green", "controlled"),
+    Source.LOCAL: ("L", "black on cyan", "local"),
+    Source.GUARD: ("G", "black on yellow", "guard"),
+    Source.FALLBACK: ("P", "black on yellow", "PID fallback"),
+    Source.SAFE_STATE: ("S", "bold white on red", "safe state"),
+    Source.OFFLINE: ("X", "bold white on red", "offline"),
+}
+ROUTINE = ("start", "end", "remote", "link_back")
+
+
+def stamp(time: float, spelling: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
+    return datetime.fromtimestamp(time, UTC).strftime(spelling)
+
+
+def event_line(event: Event) -> str:
+    who = "floor" if event.ahu < 0 else f"AHU {event.ahu + 1}"
+    return printable(f"{stamp(event.time, '%H:%M:%S')} {who}: {event.kind.replace('_', ' ')}: {event.message}")
+
+
+def summary(site: Site, trace: Trace) -> dict[str, np.ndarray]:
+    """The floor as a whole, row by row."""
+    signals = trace.signals
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # a row may be all NaN
+        series = {
+            "hottest °C": np.nanmax(signals.get("cat_max", signals["cat"]), axis=1),
+            "mean °C": np.nanmean(signals["cat"], axis=1),
+            "lowest Pa": np.nanmin(signals.get("dp_min", signals["dp"]), axis=1),
+        }
+        if "fan_command" in signals and "valve_command" in signals:
+            fans, water = floor_power(signals, site.costs)
+            series |= {f"{name} %": 100 * np.nanmean(signals[f"{name}_command"], axis=1) for name in ("fan", "valve")}
+            series["power kW"] = np.nansum(fans + site.costs.pumping * water, axis=1)
+    return series
+
+
+def status_line(site: Site, trace: Trace) -> str:
+    figures = ", ".join(f"{name} {x[-1]:.1f}" for name, x in summary(site, trace.rows(slice(-1, None))).items())
+    return f"{stamp(trace.time[-1], '%H:%M:%S')} {figures}"
+
+
+class Dashboard:
+    """A rich renderable of `trace`'s last row and the trends that led to it."""
+
+    def __init__(self, site: Site, trace: Trace, state: str) -> None:
+        self._site, self._trace, self._state = site, trace, state
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        width = max(options.max_width - LABEL - 1, 20)
+        lines = [
+            self._title(options.max_width),
+            *self._maps(width),
+            Text(),
+            *self._trends(width),
+            Text(),
+            *self._health(),
+        ]
+        room = max(console.height - len(lines) - 1, 1)
+        for event in self._trace.events[-room:]:
+            routine = event.kind in ROUTINE or event.kind.endswith("_end")
+            lines.append(Text(event_line(event), "dim" if routine else "bold yellow"))
+        for line in lines:
+            line.truncate(options.max_width, overflow="ellipsis")
+            yield line
+
+    def _title(self, width: int) -> Text:
+        rest = f"  {printable(self._state)}  {stamp(self._trace.time[-1])}"
+        return Text.assemble((printable(self._site.name)[: max(width - len(rest), 8)], "bold"), rest)
+
+    def _maps(self, width: int) -> list[Text]:
+        site, targets, now = self._site, self._site.targets, {name: x[-1] for name, x in self._trace.signals.items()}
+        aisle, end = site.layout.places()
+        merged = math.ceil(site.layout.aisles / width)  # aisles per cell; the worst of them shows
+        columns = math.ceil(site.layout.aisles / merged)
+        size = min(width // columns, 6)
+
+        def rows(name: str, kinds: np.ndarray, looks: list[tuple[str, str]], values: np.ndarray | None) -> list[Text]:
+            worst = np.full((2, columns), -1)
+            for i in np.argsort(kinds, kind="stable"):
+                worst[end[i], aisle[i] // merged] = i
+            lines = [Text(f"{name} near".ljust(LABEL)), Text(f"{'':{len(name)}} far".ljust(LABEL))]
+            for line, cells in zip(lines, worst, strict=True):
+                for i in cells:
+                    mark, style = looks[kinds[i]] if i >= 0 else CELLS[EMPTY]
+                    shown = size >= 5 and values is not None and i >= 0 and not np.isnan(values[i])
+                    line.append((f"{values[i]:.1f}{mark}" if shown else mark).center(size), style)  # type: ignore[index]
+            return lines
+
+        def judged(x: np.ndarray, target: float, band: float, beyond: np.ndarray) -> np.ndarray:
+            cases = [beyond, np.isnan(x), x > target + band, x < target - band]
+            return np.select(cases, [BEYOND, UNKNOWN, ABOVE, BELOW], ON_TARGET)
+
+        cat, dp = now["cat"], now["dp"]
+        warmth = judged(cat, targets.cat, targets.cat_band, now.get("cat_max", cat) >= targets.cat_limit)
+        pressure = judged(dp, targets.dp, targets.dp_band, now.get("dp_min", dp) < targets.dp_limit)
+        gravity = np.argsort(list(STATES))[self._sources()]
+        every = math.ceil(5 / size)
+        axis = "".join(str(column * merged + 1).ljust(every * size) for column in range(0, columns, every))
+        legend = Text(" " * LABEL)
+        for kind, meaning in enumerate(("on target", "below", "above", "no reading", "past limit"), ON_TARGET):
+            legend.append(*CELLS[kind]).append(f" {meaning}  ", "dim")
+        return [
+            Text("aisle".ljust(LABEL) + axis.rstrip(), "dim"),
+            *rows("CAT", warmth, CELLS, cat),
+            *rows("DP ", pressure, CELLS, dp),
+            legend,
+            *rows("AHU", gravity, [look[:2] for look in STATES.values()], None),
+        ]
+
+    def _trends(self, width: int) -> list[Text]:
+        lines, minutes = [], (self._trace.time[-1] - self._trace.time[0]) / 60
+        for name, x in summary(self._site, self._trace).items():
+            low, high = np.fmin.reduce(x), np.fmax.reduce(x)
+            parts = np.array_split(x, min(len(x), max(width - 30, 8)))
+            reduce = np.fmin.reduce if name.startswith("lowest") else np.fmax.reduce
+            heights = (np.array([reduce(part) for part in parts]) - low) / max(high - low, 1.0) * (len(BARS) - 1)
+            bars = "".join(" " if np.isnan(height) else BARS[round(height)] for height in heights)
+            span = f"{low:.1f} to {high:.1f}" if high < 1000 else f"{low:.0f} to {high:.0f}"
+            latest = f"{x[-1]:7.1f} " if abs(x[-1]) < 1e4 else f"{x[-1]:7.0f} "
+            lines.append(Text.assemble(name.ljust(LABEL), (latest, "bold"), (bars, "cyan"), (f" {span}", "dim")))
+        lines[0].append(f", {minutes:.0f} min", "dim")
+        return lines
+
+    def _health(self) -> list[Text]:
+        signals, sources = self._trace.signals, self._sources()
+        devices = Text("devices".ljust(LABEL))
+        for source, (mark, style, meaning) in STATES.items():
+            if count := int((sources == source).sum()):
+                devices.append(mark, style).append(f" {count} {meaning}  ")
+        if "bad_sensors" in signals:
+            devices.append(f"{np.nansum(signals['bad_sensors'][-1]):.0f} bad sensors")
+        stages = [stage for stage in ("read", "solve", "write", "late") if f"{stage}_seconds" in signals]
+        times = [
+            f"{s} {1e3 * signals[f'{s}_seconds'][-1]:.1f} ({1e3 * signals[f'{s}_seconds'].max():.0f})" for s in stages
+        ]
+        return [devices, Text("ms (worst)".ljust(LABEL) + "  ".join(times))] if times else [devices]
+
+    def _sources(self) -> np.ndarray:
+        source = self._trace.signals.get("source", np.zeros((1, self._site.ahus)))[-1]
+        return np.nan_to_num(source, nan=Source.OFFLINE).astype(int)

@@ -1,0 +1,79 @@
+"""The main job on the built-in floor: serve it in another process, commission it over Modbus, and compare with PID."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from coldaisle.hil.live import LOCK_STEP, Access, commission
+from coldaisle.hil.runner import Watcher
+from coldaisle.hil.simulation import simulate
+from coldaisle.hil.template import site_text, write_site
+from coldaisle.identify import Fit
+from coldaisle.traces import RunError
+from coldaisle.traces.files import claim
+from coldaisle.traces.kpis import Kpis
+
+EXPLORE_HOURS, CONTROL_HOURS = 3.0, 2.0
+
+
+class Demo(NamedTuple):
+    explore: Kpis
+    fit: Fit
+    mpc: Kpis
+    pid: Kpis
+
+
+@contextmanager
+def server_process(site: str | Path, *options: str) -> Iterator[int]:
+    """`coldaisle serve` on a free port of this machine, which is yielded. It ends with the block, or with us."""
+    command = [sys.executable, "-m", "coldaisle.cli", "serve", str(site), "--port", "0", "--until-eof", *options]
+    # In a session of its own it does not see Ctrl-C, so it is still there when control is handed back.
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as server:
+        assert server.stdout is not None
+        try:
+            line = server.stdout.readline()
+            if not line.startswith("listening on"):
+                raise RunError("the Modbus server did not start; its own message is above")
+            yield int(line.rpartition(":")[2])
+        finally:
+            server.terminate()
+            server.communicate()
+
+
+def demo(
+    out: str | Path,
+    *,
+    solver: str = "exact",
+    ahus: int = 48,
+    seed: int = 0,
+    force: bool = False,
+    watch: Watcher | None = None,
+) -> Demo:
+    """Write site.toml, explore.h5, model.h5, mpc.h5 and pid.h5 to the folder `out`."""
+    path, baseline, *_ = (
+        claim(Path(out, name), force) for name in ("site.toml", "pid.h5", "explore.h5", "model.h5", "mpc.h5")
+    )
+    site = write_site(path, site_text(ahus), force=force)
+    with server_process(path, "--lock-step", "--seed", str(seed), "--device", "cpu") as port:
+        access = Access(write=True, speed=LOCK_STEP)
+        explored, fit, controlled = commission(
+            site.at(port=port),
+            EXPLORE_HOURS,
+            CONTROL_HOURS,
+            out,
+            access,
+            solver=solver,
+            seed=seed,
+            force=force,
+            watch=watch,
+        )
+    assert fit is not None and controlled is not None
+    # Taking over is one step of the served twin, so this is where MPC began: PID meets the same load and water.
+    first_step = 1 + site.steps(EXPLORE_HOURS)
+    pid = simulate(site, "pid", CONTROL_HOURS, baseline, guard=False, seed=seed, first_step=first_step, force=force)
+    return Demo(explored.kpis, fit, controlled.kpis, pid)

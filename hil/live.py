@@ -1,0 +1,157 @@
+"""Runs over Modbus: one controller, or the whole commissioning of a floor."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from coldaisle.controllers import Controller
+from coldaisle.firmware_bridge import Bridge
+from coldaisle.hil.clock import Clock
+from coldaisle.hil.interlock import Interlock, Signals, Stopped
+from coldaisle.hil.roster import approved, guarded, make_controller, make_mpc
+from coldaisle.hil.runner import Alarm, Outcome, Runner, Watcher
+from coldaisle.hil.site import Site
+from coldaisle.hil.stepper import Stepper
+from coldaisle.identify import Fit, fit_floor, write_model
+from coldaisle.identify.fit import no_change_model
+from coldaisle.mpc import Solver
+from coldaisle.traces import InputError, RunError, open_trace
+from coldaisle.traces.files import claim
+
+LOCK_STEP = math.inf
+LONGEST_FIT = 120.0  # wall seconds for which watchdogs are fed with the last command
+
+
+class Access(NamedTuple):
+    """How a run may treat the floor. `ahus` (from 1) limits writing to a pilot group."""
+
+    write: bool = False
+    speed: float = 1.0
+    ahus: Sequence[int] | None = None
+
+    def managed(self, site: Site) -> np.ndarray:
+        """The AHUs to control, once these settings have been checked against the site."""
+        if not self.speed > 0:
+            raise InputError(f"--speed {self.speed:g} must be above 0")
+        if self.write and self.speed != 1 and not site.simulated:
+            raise InputError(
+                f"{site.origin}: real equipment must be written to at speed 1; drop --speed and --lock-step, "
+                "or set `simulated = true` if this site is a simulation"
+            )
+        if self.ahus is not None and not (self.ahus and set(self.ahus) <= set(range(1, site.ahus + 1))):
+            raise InputError(f"--ahus: {site.origin} has AHUs 1 to {site.ahus}")
+        for name in ("cat", "dp"):
+            if name not in site.modbus.layout(site.ahus).sensors:
+                raise InputError(f"{site.origin}: modbus maps no '{name}' point, which control needs; add it")
+        return np.isin(np.arange(1, site.ahus + 1), self.ahus or range(1, site.ahus + 1))
+
+
+class Commissioned(NamedTuple):
+    explore: Outcome
+    fit: Fit | None  # None only in a shadow run too short to fit
+    control: Outcome | None  # None if no control was asked for, or if a shadow run gave no usable model
+
+
+@contextmanager
+def connect(site: Site, access: Access) -> Iterator[tuple[Runner, Bridge]]:
+    """Connect and, if writing, take over. Control is handed back however the block ends."""
+    managed, interlock = access.managed(site), Interlock(site.modbus, site.ahus)
+    safe = site.supervisor.safe_command(site.limits.build(1))[:, 0].tolist()
+    try:
+        with Signals() as signals, ExitStack() as stack:
+
+            def check() -> None:
+                signals.check()
+                if access.write:
+                    interlock.check()
+
+            if access.write:
+                stack.enter_context(interlock.sole_writer())
+            writable = managed & access.write
+            bridge = stack.enter_context(
+                Bridge(
+                    site.modbus, site.ahus, period=site.period, speed=access.speed, writable=writable, safe_command=safe
+                )
+            )
+            runner = Runner(site, bridge, Clock(site.period, access.speed, check), managed, access.write)
+            if access.write:
+                runner.engage()
+            yield runner, bridge
+    except Stopped as stop:
+        if isinstance(stop, Alarm):
+            interlock.latch(str(stop))
+        raise Stopped(f"{stop}. No AHU is under this run's control now") from None
+
+
+def run(
+    site: Site,
+    controller: str | Controller,
+    hours: float,
+    out: str | Path,
+    access: Access = Access(),
+    *,
+    model: Fit | str | Path | None = None,
+    solver: str | Solver | None = None,
+    seed: int = 0,
+    force: bool = False,
+    watch: Watcher | None = None,
+) -> Outcome:
+    """Run one controller, behind the guard and the supervisor, and write its trace to `out`."""
+    steps = site.steps(hours)
+    access.managed(site)
+    claim(out, force)
+    stepper = Stepper(make_controller(site, controller, model, solver), seed).compile(site.ahus)
+    phase = controller if isinstance(controller, str) else type(controller).__name__
+    with connect(site, access) as (runner, _):
+        return runner.run(stepper, steps, out, phase=phase, seed=seed, force=force, watch=watch)
+
+
+def commission(
+    site: Site,
+    explore_hours: float,
+    control_hours: float,
+    out: str | Path,
+    access: Access = Access(),
+    *,
+    solver: str | Solver | None = None,
+    seed: int = 0,
+    force: bool = False,
+    watch: Watcher | None = None,
+) -> Commissioned:
+    """Explore, fit and control without letting go in between; `out` gets explore.h5, model.h5 and mpc.h5.
+
+    With `control_hours` 0 it hands back after exploring, so that someone can approve the model.
+    """
+    explore_steps = site.steps(explore_hours, "--explore-hours")
+    control_steps = site.steps(control_hours, "--control-hours") if control_hours else 0
+    access.managed(site)
+    explored, model_path, controlled = (claim(Path(out, f"{name}.h5"), force) for name in ("explore", "model", "mpc"))
+    explorer = Stepper(make_controller(site, "explore"), seed).compile(site.ahus)
+    if control_steps:
+        Stepper(guarded(site, make_mpc(site, no_change_model(site.graph, site.period), solver))).compile(site.ahus)
+
+    with connect(site, access) as (runner, bridge):
+        exploration = runner.run(
+            explorer, explore_steps, explored, phase="explore", seed=seed, force=force, watch=watch
+        )
+        with bridge.holding(LONGEST_FIT):
+            try:
+                with open_trace(explored) as trace:
+                    fit = fit_floor(trace, site.graph, site.period)
+            except InputError as error:
+                if access.write:
+                    raise RunError(str(error)) from None
+                return Commissioned(exploration, None, None)
+            write_model(fit, model_path, force=force)
+            if fit.refusals and not access.write:  # a shadow moves nothing, so it is expected to learn nothing
+                return Commissioned(exploration, fit, None)
+            model = approved(site, fit)
+            if not control_steps:
+                return Commissioned(exploration, fit, None)
+            mpc = Stepper(guarded(site, make_mpc(site, model, solver)), seed)
+        control = runner.run(mpc, control_steps, controlled, phase="mpc", seed=seed, force=force, watch=watch)
+    return Commissioned(exploration, fit, control)

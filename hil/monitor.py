@@ -1,0 +1,123 @@
+"""Watching a run: from its trace, or from inside it without holding it up."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.live import Live
+
+from coldaisle.hil.dashboard import Dashboard, event_line, status_line
+from coldaisle.hil.plant import check_floor
+from coldaisle.hil.runner import Step, Watcher
+from coldaisle.hil.site import Site, site_of
+from coldaisle.traces import Event, InputError, Trace, read_trace
+
+TREND_ROWS = 120
+FRAME_SECONDS = 0.5
+LOG_SECONDS = 600.0  # of the floor's time between status lines
+KEPT_EVENTS = 1000
+
+Show = Callable[[Trace, str], None]
+
+
+@contextmanager
+def display(site: Site, console: Console, transient: bool = False) -> Iterator[Show]:
+    """Yields a function that shows the latest rows: as a dashboard on a terminal, and otherwise as log lines."""
+    if console.is_terminal:
+        with Live(console=console, auto_refresh=False, transient=transient, redirect_stdout=False) as live:
+            yield lambda trace, state: live.update(Dashboard(site, trace, state), refresh=True)
+        return
+    logged: set[Event] = set()
+    last_status = -np.inf
+
+    def log(trace: Trace, state: str) -> None:
+        nonlocal logged, last_status
+        lines, logged = [event_line(event) for event in trace.events if event not in logged], set(trace.events)
+        if trace.time[-1] >= last_status + LOG_SECONDS:
+            lines, last_status = [*lines, f"{status_line(site, trace)} ({state})"], trace.time[-1]
+        for line in lines:
+            console.out(line, highlight=False)
+
+    yield log
+
+
+@contextmanager
+def watching(site: Site, console: Console) -> Iterator[Watcher]:
+    """A watcher for `run` or `commission`. The loop only appends to a queue; another thread draws, and may stall."""
+    steps: deque[Step] = deque(maxlen=TREND_ROWS)
+    events: deque[Event] = deque(maxlen=KEPT_EVENTS)
+    done = threading.Event()
+
+    def watch(step: Step) -> None:
+        events.extend(step.events)
+        steps.append(step)
+
+    def draw() -> None:
+        shown = None
+        with suppress(OSError), display(site, console, transient=True) as show:
+            while True:
+                last, recent = done.wait(FRAME_SECONDS), list(steps)
+                if recent and recent[-1] is not shown:
+                    shown = recent[-1]
+                    signals = {name: np.stack([step.row[name] for step in recent]) for name in shown.row}
+                    mode = "in shadow" if "fan_proposed" in signals else "writing"
+                    trace = Trace(np.array([step.time for step in recent]), signals, events=tuple(events))
+                    show(trace, f"{shown.phase} {shown.progress:.0%}, {mode}")
+                if last:
+                    return
+
+    thread = threading.Thread(target=draw, name="coldaisle-monitor", daemon=True)
+    thread.start()
+    try:
+        yield watch
+    finally:
+        done.set()
+        thread.join(4 * FRAME_SECONDS)
+
+
+def latest(path: str | Path, site: Site | None = None) -> tuple[Site, Trace, str]:
+    """A trace's site, its last rows, and its state: `running`, `finished`, `stopped` or `abandoned`."""
+    trace = read_trace(path, rows=slice(-TREND_ROWS, None))
+    site = site or site_of(trace)
+    kinds = {event.kind for event in trace.events}
+    silent = time.time() - Path(path).stat().st_mtime > max(3 * site.period, 10)
+    state = "stopped" if "stop" in kinds else "abandoned" if silent else "running"
+    return site, trace, "finished" if "end" in kinds or (len(trace.time) and not kinds) else state
+
+
+def snapshot(path: str | Path, site: Site | None = None) -> dict[str, Any]:
+    """A trace's state, last row and latest events, for a program to read."""
+    site, trace, state = latest(path, site)
+    check_floor(trace, site.ahus)
+    events = [event._asdict() for event in trace.events[-KEPT_EVENTS:]]
+    return {
+        "state": state,
+        "time": trace.time[-1],
+        "signals": {n: x[-1] for n, x in trace.signals.items()},
+        "events": events,
+    }
+
+
+def monitor(path: str | Path, console: Console, site: Site | None = None, follow: bool = True) -> str:
+    """Show a trace, and keep showing it while it grows. Returns its last state."""
+    site, trace, state = latest(path, site)
+    with display(site, console) as show:
+        while True:
+            waiting = follow and state == "running"
+            if len(trace.time) or not waiting:
+                check_floor(trace, site.ahus)
+                show(trace, state)
+            if not waiting:
+                return state
+            time.sleep(FRAME_SECONDS)
+            try:
+                _, trace, state = latest(path, site)
+            except InputError:  # caught in the middle of a write
+                time.sleep(FRAME_SECONDS)
+                _, trace, state = latest(path, site)

@@ -1,0 +1,139 @@
+"""The twin, or a recording, served as Modbus devices."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from coldaisle.controllers import Floor, Pid, see, settled
+from coldaisle.firmware_bridge import DeviceServer
+from coldaisle.hil.clock import Clock
+from coldaisle.hil.interlock import Signals, Stopped
+from coldaisle.hil.plant import RecordedPlant
+from coldaisle.hil.roster import make_pid
+from coldaisle.hil.site import Site
+from coldaisle.traces import InputError, Trace
+from coldaisle.twin import Twin
+
+SHORTEST_TICK = 0.025  # wall seconds between updates of the registers
+Snapshot = tuple[float, dict[str, np.ndarray]]  # simulated seconds, and the values to show
+
+
+class Served(NamedTuple):
+    hours: float
+    writes: int
+    watchdog_trips: int
+
+
+@jax.jit
+def _advance(
+    twin: Twin, pid: Pid, floor: Floor, loops: Array, remote: Array, told: Array, pid_is_due: bool
+) -> tuple[Floor, Array]:
+    stepped, local, _ = pid.step(loops, see(twin, floor))
+    command = jnp.where(remote, told, jnp.where(pid_is_due, local, floor.applied))
+    return Floor(twin.step(floor.twin, command), command), jnp.where(pid_is_due, stepped, loops)
+
+
+@jax.jit
+def _shown(twin: Twin, floor: Floor) -> dict[str, Array]:
+    values = {name: x.T for name, x in twin.readings(floor.twin).items()}
+    return values | {
+        "fan_command": floor.applied[0],
+        "valve_command": floor.applied[1],
+        "fault": ~see(twin, floor).available,
+    }
+
+
+class ServedTwin:
+    """The twin, advanced `ticks` times a control period. Its own PID runs each AHU that nobody has taken over."""
+
+    def __init__(self, site: Site, ticks: int, seed: int, sensors: dict[str, int]) -> None:
+        group = max(sensors.get("cat", 1), sensors.get("dp", 1), site.sensors.group)
+        site = site.model_copy(update={"sensors": site.sensors.model_copy(update={"group": group})})
+        self.seconds = site.period / ticks
+        self._twin, self._pid, self._ticks = site.build_twin(self.seconds), jax.device_put(make_pid(site)), ticks
+        start = settled(site.build_twin(), self._pid, seed % 2**31)
+        self._floor, self._loops, self._tick = start, jnp.full((2, 2, site.ahus), jnp.nan, jnp.float32), 0
+        self._sensors = sensors
+        self._next(np.zeros(site.ahus, bool), np.zeros((2, site.ahus)))  # compile now, not while a client waits
+
+    @property
+    def elapsed(self) -> float:
+        return self._tick * self.seconds
+
+    def advance(self, remote: np.ndarray, command: np.ndarray) -> None:
+        self._floor, self._loops = self._next(remote, command)
+        self._tick += 1
+
+    def snapshot(self) -> Snapshot:
+        values = jax.device_get(_shown(self._twin, self._floor))
+        mapped = {name: x[:, : self._sensors.get(name)] if x.ndim == 2 else x for name, x in values.items()}
+        return self.elapsed, {name: x[:, 0] if x.shape[1:] == (1,) else x for name, x in mapped.items()}
+
+    def _next(self, remote: np.ndarray, command: np.ndarray) -> tuple[Floor, Array]:
+        due = self._tick % self._ticks == 0
+        return _advance(self._twin, self._pid, self._floor, self._loops, remote, np.float32(command), due)
+
+
+def serve(
+    site: Site, speed: float = 1.0, *, seed: int = 0, hours: float = math.inf, ready: Callable[[str], None] = print
+) -> Served:
+    """Serve the twin until interrupted, or for `hours` of simulated time. `ready` is given the address.
+
+    At an infinite speed (lock-step) the twin moves one period whenever a client that has written reads again.
+    """
+
+    def step() -> None:
+        twin.advance(*server.commands())
+        server.publish(*twin.snapshot())
+
+    lock_step = math.isinf(_checked(speed))
+    server = DeviceServer(
+        site.modbus, site.ahus, faults=site.link_faults, seed=seed, on_poll=step if lock_step else None
+    )
+    twin = ServedTwin(site, max(1, int(site.period / max(1, SHORTEST_TICK * speed))), seed, server.sensors)
+    server.publish(*twin.snapshot())
+    with Signals() as signals, server, suppress(Stopped):
+        ready(server.address)
+        clock = Clock(twin.seconds, speed, signals.check)
+        while twin.elapsed < hours * 3600:
+            if lock_step:
+                signals.check()
+                time.sleep(0.05)
+            else:
+                for _ in range(1 + clock.advance()):
+                    signals.check()
+                    step()
+    return Served(twin.elapsed / 3600, server.writes, server.watchdog_trips)
+
+
+def serve_recording(site: Site, trace: Trace, speed: float = 1.0, *, ready: Callable[[str], None] = print) -> Served:
+    """Show a floor's trace in the site's registers, once through. Commands are accepted and change nothing."""
+    if math.isinf(_checked(speed)):
+        raise InputError("a recording does not wait for commands; give a finite --speed")
+    plant, elapsed = RecordedPlant(trace, site.ahus), trace.time - trace.time[0]
+    server = DeviceServer(site.modbus, site.ahus, faults=site.link_faults)
+    server.publish(0.0, plant.row(0))
+    seconds = 0.0
+    with Signals() as signals, server, suppress(Stopped):
+        ready(server.address)
+        clock = Clock(trace.period, speed, signals.check)
+        while seconds <= elapsed[-1]:
+            clock.advance()
+            seconds = clock.tick * trace.period
+            row = int(np.searchsorted(elapsed, seconds + trace.period / 2)) - 1
+            in_gap = seconds - elapsed[row] > 1.5 * trace.period
+            server.publish(seconds, {name: x * np.nan if in_gap else x for name, x in plant.row(row).items()})
+    return Served(seconds / 3600, server.writes, server.watchdog_trips)
+
+
+def _checked(speed: float) -> float:
+    if not speed > 0:
+        raise InputError(f"--speed {speed:g} must be above 0")
+    return speed

@@ -1,0 +1,68 @@
+"""A controller against the twin, in process and as fast as it will go."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from coldaisle.controllers import REFRESH_STEPS, Controller, Floor, rollout, see, settled
+from coldaisle.hil.roster import make_controller, make_pid
+from coldaisle.hil.site import Site
+from coldaisle.identify import Fit
+from coldaisle.mpc import Solver
+from coldaisle.traces import RunError, TraceWriter
+from coldaisle.traces.kpis import Kpis, Tally
+from coldaisle.twin import Twin
+
+EPOCH = 1_767_225_600.0  # simulated runs start at 2026-01-01 00:00 UTC, so that equal runs give equal traces
+BLOCKS = 6  # per call of the compiled loop; fixed, so that one program serves runs of any length
+VALUES_PER_WRITE = 200_000
+
+
+@jax.jit
+def _start(twin: Twin, controller: Controller, floor: Floor, seed: int) -> Any:
+    return controller.init(see(twin, floor), jax.random.key(seed))
+
+
+def simulate(
+    site: Site,
+    controller: str | Controller,
+    hours: float,
+    out: str | Path,
+    *,
+    model: Fit | str | Path | None = None,
+    solver: str | Solver | None = None,
+    guard: bool = True,
+    seed: int = 0,
+    first_step: int = 0,
+    twin: Twin | None = None,
+    force: bool = False,
+    advance: Callable[[float], None] = lambda hours: None,
+) -> Kpis:
+    """Run from a floor that PID has settled, and write the trace to `out`.
+
+    The same `seed` and `first_step` give every controller the same load, water temperature and sensor noise.
+    `twin` replaces the site's own. `advance` is told the simulated hours as they pass.
+    """
+    steps, seed = site.steps(hours), seed % 2**31
+    driver = jax.device_put(make_controller(site, controller, model, solver, guard))
+    twin, tally = twin or site.build_twin(), Tally(site.targets, site.costs, site.period)
+    with TraceWriter(out, site=site.text, seed=seed, force=force) as writer:
+        floor = settled(twin, make_pid(site), seed, first_step)
+        state, done = _start(twin, driver, floor, seed), 0
+        while done < steps:
+            wanted, parts = min(steps - done, max(VALUES_PER_WRITE // site.ahus, 1)), []
+            for _ in range(0, wanted, BLOCKS * REFRESH_STEPS):
+                driver, floor, state, part = rollout(twin, driver, floor, state, BLOCKS)
+                parts.append(part)
+            rows = {name: np.concatenate([part[name] for part in parts])[: steps - done] for name in parts[0]}
+            if not np.isfinite(floor.twin.floor.cat).all():
+                raise RunError(f"the twin diverged; check [twin] in {site.origin}, or shorten its substep")
+            time = EPOCH + site.period * (first_step + done + np.arange(len(rows["cat"])))
+            writer.append(time, rows)
+            tally.add(time, rows)
+            advance(len(time) * site.period / 3600)
+            done += len(time)
+    return tally.result()

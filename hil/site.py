@@ -1,0 +1,133 @@
+"""The site file: one TOML file that describes a floor. Each package owns the schema of its own tables."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, PrivateAttr, model_validator
+
+from coldaisle.controllers import GuardConfig, PidConfig
+from coldaisle.firmware_bridge import LinkFault, ModbusConfig
+from coldaisle.hil.supervisor import SupervisorConfig
+from coldaisle.mpc import LimitsConfig, MpcConfig
+from coldaisle.traces import InputError, Trace
+from coldaisle.traces.kpis import Costs, Targets
+from coldaisle.traces.schema import PER_AHU, Section, parse_toml, read_text
+from coldaisle.twin import Layout, LayoutConfig, ScenarioConfig, SensorsConfig, Twin, TwinConfig
+
+FORMAT_VERSION = 1
+MAX_STEPS = 20_000_000
+
+
+class Site(Section):
+    """A checked site file. With no keys at all it is the built-in floor of 48 AHUs."""
+
+    format_version: int = FORMAT_VERSION
+    name: str = "Floor"
+    simulated: bool = Field(False, description="must be false for real equipment; true allows --speed with --write")
+    period: float = Field(30.0, ge=1, le=3600, description="s between control steps")
+    layout: LayoutConfig = LayoutConfig()
+    targets: Targets = Targets()
+    limits: LimitsConfig = LimitsConfig()
+    costs: Costs = Costs()
+    modbus: ModbusConfig = ModbusConfig()
+    supervisor: SupervisorConfig = SupervisorConfig()
+    guard: GuardConfig = GuardConfig()
+    mpc: MpcConfig = MpcConfig()
+    pid: PidConfig = PidConfig()
+    twin: TwinConfig = TwinConfig()
+    sensors: SensorsConfig = SensorsConfig()
+    scenario: ScenarioConfig = ScenarioConfig()
+    link_faults: tuple[LinkFault, ...] = ()
+    _text: str = PrivateAttr("")
+    _origin: str = PrivateAttr("the site")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _readable(cls, table: Any) -> Any:
+        if isinstance(table, dict) and isinstance(found := table.get("format_version"), int) and found > FORMAT_VERSION:
+            raise ValueError(
+                f"has site format {found}, and this release reads up to {FORMAT_VERSION}; upgrade coldaisle"
+            )
+        return table
+
+    @model_validator(mode="after")
+    def _fits_the_floor(self) -> Self:
+        for table in ("twin", "scenario"):
+            section = getattr(self, table)
+            for key, field in type(section).model_fields.items():
+                if PER_AHU in field.metadata and len(values := getattr(section, key)) not in (1, self.ahus):
+                    raise ValueError(
+                        f"{table}.{key}: has {len(values)} values; give one, or one for each of {self.ahus} AHUs"
+                    )
+        for i, event in enumerate(self.scenario.events):
+            sensors = self.sensors.group if event.signal in ("dp", "cat") else 1
+            if max(event.ahus, default=1) > self.ahus:
+                raise ValueError(f"scenario.events[{i}].ahus: the floor has AHUs 1 to {self.ahus}")
+            if (event.sensor or 1) > sensors:
+                raise ValueError(f"scenario.events[{i}].sensor: {event.signal} has sensors 1 to {sensors}")
+        return self
+
+    @property
+    def text(self) -> str:
+        """The file as it was written, which every trace keeps."""
+        return self._text
+
+    @property
+    def origin(self) -> str:
+        return self._origin
+
+    @property
+    def ahus(self) -> int:
+        return self.layout.ahus
+
+    @cached_property
+    def graph(self) -> Layout:
+        return self.layout.build()
+
+    def build_twin(self, period: float | None = None) -> Twin:
+        return Twin.build(self.layout, self.twin, self.scenario, self.sensors, period or self.period)
+
+    def steps(self, hours: float, option: str = "--hours") -> int:
+        """The number of control steps in `hours`."""
+        if not 1.5 <= hours * 3600 / self.period <= MAX_STEPS:
+            raise InputError(f"{option} {hours:g} must make from 2 to {MAX_STEPS:,} steps of {self.period:g} s")
+        return round(hours * 3600 / self.period)
+
+    def at(self, host: str | None = None, port: int | None = None) -> Self:
+        """The same site with its devices at another address."""
+        return self.model_copy(update={"modbus": self.modbus.with_address(host, port)})
+
+    def served_at(self, host: str | None = None, port: int | None = None) -> Self:
+        """The site as a server should bind it: on loopback unless `host` is given, wherever its real devices are."""
+        links = self.modbus.layout(self.ahus).endpoints
+        loopback = all(link.transport == "rtu" or link.host.startswith(("127.", "localhost", "::1")) for link in links)
+        return self.at(host or (None if loopback else "127.0.0.1"), port)
+
+
+def parse_site(text: str, origin: str | Path = "the site", folder: Path | None = None) -> Site:
+    """A site from TOML text, such as a trace's copy. Device profiles, relative to `folder`, are not opened yet."""
+    site = parse_toml(text, Site, origin, {"folder": folder})
+    site._text, site._origin = text, str(origin)
+    return site
+
+
+def load_site(path: str | Path) -> Site:
+    """Read and check a site file. A fault raises `InputError`, which names the key and what is allowed."""
+    site = parse_site(read_text(path), path, Path(path).parent)
+    if "layout" not in site.model_fields_set:
+        raise InputError(f"{path}: has no [layout] table; `coldaisle init` writes a site file to start from")
+    try:
+        site.modbus.check(site.ahus, site.period)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+    return site
+
+
+def site_of(trace: Trace) -> Site:
+    """The site that a trace was recorded on. An imported trace has none, and gets defaults with its AHUs in pairs."""
+    if trace.site:
+        return parse_site(trace.site, f"the site file in {trace.origin}")
+    ahus = max((x.shape[1] for x in trace.signals.values() if x.ndim == 2), default=1)
+    period = min(max(trace.period, 1), 3600) if len(trace.time) > 1 else 30
+    return Site(name=Path(trace.origin).name, period=period, layout=LayoutConfig.paired(ahus))

@@ -1,0 +1,65 @@
+"""Writing site files."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from coldaisle.hil.site import Site, parse_site
+from coldaisle.traces import InputError
+from coldaisle.traces.files import replacing
+from coldaisle.traces.schema import Section
+from coldaisle.twin.layout import MAX_AHUS, LayoutConfig
+
+HEADINGS = {
+    "layout": "AHUs are numbered aisle by aisle, near end first.",
+    "targets": "What the floor is held to.",
+    "limits": "No command leaves these. Fractions of full scale.",
+    "costs": "Ratings are used where there is no meter.",
+    "modbus": "One device per AHU, unit ids from 1, as `coldaisle serve` plays them. docs/modbus.md shows how to map yours.",
+    "supervisor": "Live runs.",
+    "guard": "Turns any controller back toward cooling before CAT reaches its limit.",
+    "mpc": "Errors are measured in bands, so a weight of 1 makes the edge of a band cost 1.",
+    "pid": "The baseline, MPC's fallback, and the twin's local control.",
+    "twin": "The rest is for simulation only. Each physical key takes one number, or a list with one per AHU.",
+    "sensors": "The twin's instruments. Noise and bias are standard deviations.",
+    "scenario": "What the twin is put through. docs/site.md lists the faults that can be scheduled.",
+}
+SPELT_OUT = ("layout", "targets", "limits", "modbus")  # elsewhere, defaults are shown as comments
+
+
+def site_text(ahus: int = 48, settings: Mapping[str, Mapping[str, Any]] | None = None) -> str:
+    """A site file for a simulated floor, with every key and its default. `settings` are by table, then key."""
+    if not 1 <= ahus <= MAX_AHUS:
+        raise InputError(f"--ahus {ahus} must be from 1 to {MAX_AHUS}")
+    settings = {"layout": LayoutConfig.paired(ahus).model_dump(), **(settings or {})}
+    site = Site()
+    lines = [
+        "# A coldaisle site. Units are °C, Pa, kW, kg/s, seconds and fractions of 1.",
+        "# Commented keys show their defaults.",
+    ]
+    lines += _keys(site, ["format_version", "name", "simulated", "period"], {"simulated": True}, spelt_out=True)
+    for table, heading in HEADINGS.items():
+        section = getattr(site, table)
+        keys = ["host", "port"] if table == "modbus" else [key for key in type(section).model_fields if key != "events"]
+        lines += ["", f"# {heading}", f"[{table}]", *_keys(section, keys, settings.get(table, {}), table in SPELT_OUT)]
+    return "\n".join(lines) + "\n"
+
+
+def _keys(section: Section, keys: list[str], given: Mapping[str, Any], spelt_out: bool) -> list[str]:
+    lines = []
+    for key in keys:
+        value = given.get(key, getattr(section, key))
+        value = value[0] if isinstance(value, tuple) and len(value) == 1 else value
+        line = f"{'' if spelt_out or key in given else '# '}{key} = {json.dumps(value)}"
+        description = type(section).model_fields[key].description
+        lines.append(f"{line:32}  # {description}" if description else line)
+    return lines
+
+
+def write_site(path: str | Path, text: str, *, force: bool = False) -> Site:
+    """Check `text` as a site file, and save it."""
+    site = parse_site(text, path, Path(path).parent)
+    with replacing(path, force) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+    return site
