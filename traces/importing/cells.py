@@ -51,8 +51,8 @@ def _only_decimal(mark: str) -> str:
     """A pattern for cells in which `mark` cannot be a thousands separator."""
     other, mark = re.escape("," if mark == "." else "."), re.escape(mark)
     return (
-        rf"^[\s(+−-]*(?:(?:\d*{mark}(?:\d\d?|\d{{4,}})|(?:0?|\d{{4,}}){mark}\d+|\d+(?:[{other} '\xa0]\d{{3}})+{mark}\d+)"
-        r"(?:$|[^\d.,:/-]))"
+        rf"^[\s(+−-]*(?:\d*{mark}(?:\d\d?|\d{{4,}})|(?:0?|\d{{4,}}){mark}\d+"
+        rf"|\d+(?:[{other} '\xa0]\d{{3}})+{mark}\d+)(?:$|[^\d.,:/-])"
     )
 
 

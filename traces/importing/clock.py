@@ -2,6 +2,7 @@
 
 import math
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from datetime import UTC, date, timedelta, tzinfo
 from functools import cached_property
@@ -21,20 +22,20 @@ _ORDER_NAMES = ("day first", "month first", "year first")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*(Z|[+-]\d\d:?\d\d)?")
 
 
-class Clock:
+class Clock(ABC):
     """What all time columns share. After `resolve`, `relative` says that times count from an unknown start."""
 
     def __init__(self, place: str, header: str, start: int, options: Options, note: Callable[[str], None]) -> None:
         self.place, self.header, self.start, self.options, self.note = place, header, start, options, note
         self.relative = False
 
+    @abstractmethod
     def add(self, columns: list[pa.Array]) -> np.ndarray:
         """Take the next rows' cells, and say which of them hold a time."""
-        raise NotImplementedError
 
+    @abstractmethod
     def resolve(self, points: np.ndarray | None, order: str | None) -> np.ndarray:
         """Unix seconds for every row, NaN where there is none. `order` is the date order that other files show."""
-        raise NotImplementedError
 
     def date_order(self) -> str | None:
         """The order of day, month and year, if the dates have one and prove it."""

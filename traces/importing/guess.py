@@ -63,7 +63,7 @@ def _entry(point: PointReport, ahu: str | None) -> str:
     name = words(point.source)
     signal = next((signal for signal, pattern in _SIGNALS if re.match(pattern, name)), None)
     ahu = ahu or ('"all"' if signal == "ewt" else None)
-    if signal is None or ahu is None or re.search(_NOT_MEASURED, name) or point.change_of_value and point.high == 1:
+    if signal is None or ahu is None or re.search(_NOT_MEASURED, name) or (point.change_of_value and point.high == 1):
         return f"{{}}  # {remark}"
     if point.unit == FLOOR_UNITS[signal]:
         return f'{{ signal = "{signal}", ahu = {ahu} }}  # {remark}'

@@ -13,7 +13,9 @@ _GENERIC = re.compile(
     r"((object|point|trend|present|sample|sensor|raw|data|measured|numeric) ?)?"
     r"(values?|val|reading|wert|messwert|valeur|valore?|waarde)( \d+)?"
 )
-_SUFFIX = re.compile(r"(?i)[\s,_]+((?:deg(?:rees)?[ _.]*|in[ _.]*(?=w|h2))?[^\s,_]+)$|((?:[°%]|\ufffd(?=[CF])).{0,3})$")
+_SUFFIX = re.compile(
+    r"(?i)(?:^(?=[^°%])|[\s,_]+)((?:deg(?:rees)?[ _.]*|in[ _.]*(?=w|h2))?[^\s,_]+)$|((?:[°%]|\ufffd(?=[CF])).{0,3})$"
+)
 _SAFE_SUFFIX = re.compile(r".*[°%/].*|inh2o|inw[cg]|[km]wh?|watts|[kh]?pa|mbar|psi[gda]?|gpm|cfm|pct|percent|hz|rpm")
 # Short words that are units only after a name that fits: "Pressure (HP)" and "Supply (min)" have none.
 _POWER, _PRESSURE, _NEVER = "power|load|cool|capacity|motor", "press|static|dp", "$^"
@@ -29,7 +31,10 @@ def words(text: str) -> str:
 
 def names_time(header: str) -> bool:
     """Whether `header` is the kind of name that a time column has."""
-    return _TIME.fullmatch(words(re.sub(r"\(.*\)|\[.*\]", "", tidy(header)))) is not None
+    name, _, bracketed = tidy(header).replace("[", "(").partition("(")
+    if words(name) == "t" and bracketed and not re.match("(?i)m?s|min|h|d", bracketed):
+        return False  # T (°C)
+    return _TIME.fullmatch(words(name)) is not None
 
 
 def is_generic(name: str) -> bool:
@@ -47,8 +52,12 @@ def letters_are_labels(headers: list[str]) -> bool:
     return any(re.search(r"\([BDEN]\)", tidy(header).upper()) for header in headers)
 
 
-def split_unit(header: str, letters: bool = True) -> tuple[str, str]:
-    """A name without its unit, and the unit as written, or "" if it states none."""
+def split_unit(header: str, letters: bool = True, suffix: bool = True) -> tuple[str, str]:
+    """A name without its unit, and the unit as written, or "" if it states none.
+
+    `letters` allows units of one letter, and `suffix` those outside brackets. A controller's tag, like CH1_GPM, hints
+    at a unit but does not state it.
+    """
     text = tidy(header)
     for found in reversed(list(re.finditer(r"\(([^()]*)\)|\[([^\[\]]*)\]", text))):
         name, unit = tidy(text[: found.start()] + " " + text[found.end() :]), found[0][1:-1].strip()
@@ -57,8 +66,8 @@ def split_unit(header: str, letters: bool = True) -> tuple[str, str]:
                 return name, unit
         elif spelling(unit) == "°" or re.search(r"\([^\W\d]{1,4}/\w{1,4}\)$| \[[^\W\d]\S*\]$", text[: found.end()]):
             return name, unit
-    if suffix := _SUFFIX.search(text):
-        name, unit = text[: suffix.start()], suffix[1] or suffix[2]
+    if suffix and (last := _SUFFIX.search(text)):
+        name, unit = text[: last.start()] or (last[1] or ""), last[1] or last[2]
         fits = _SAFE_SUFFIX.fullmatch(spelling(unit)) or re.search(
             _SUFFIX_NEEDS.get(unit.lower(), _NEVER), name.lower()
         )

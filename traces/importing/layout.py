@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from coldaisle.traces.errors import InputError
 from coldaisle.traces.importing.cells import is_number, is_reading, is_unit, tidy
 from coldaisle.traces.importing.dates import stamp_kind
-from coldaisle.traces.importing.headers import bare_unit, names_time, words
+from coldaisle.traces.importing.headers import bare_unit, is_generic, names_time, split_unit, words
 from coldaisle.traces.importing.options import MAX_POINTS
 from coldaisle.traces.importing.tables import Row, Table
 
@@ -20,13 +20,14 @@ class NoTrendsError(InputError):
 
 
 class Layout(NamedTuple):
-    """Rows count from 0. `names` has keys and group names applied; `units` is the units row, if there is one."""
+    """Rows count from 0. `names` has keys and group names applied; `units` is the units row, or empty cells."""
 
     header: int | None
     start: int
     time: int
     names: list[str]
     units: list[str]
+    keyed: bool = False
 
 
 def spread(rows: list[T], count: int) -> list[T]:
@@ -56,21 +57,23 @@ def find_layout(table: Table, time_column: str | None) -> Layout:
     if width > MAX_POINTS * 2:
         raise InputError(f"{table.name}: has {width:,} columns, over the limit of {MAX_POINTS:,} points; split it")
 
-    names, units, start = _cells(rows[header], width), [""] * width, header + 1
+    written = _cells(rows[header], width)
+    names, units, start = _keyed(written, rows[:header]), [""] * width, header + 1
+    keyed = names != written
     previous = _cells(rows[header - 1], width) if header else units
     if _is_units(names, time) and _is_names(previous, time):
         names, units = [top or name for top, name in zip(previous, names, strict=True)], names
     elif _is_units(previous, time) and _is_names(previous, time):
         units = previous
     else:
-        names = _grouped(_keyed(names, rows[:header]), previous, time)
+        names = _grouped(names, previous, time)
     for index in (index for index in above if index > header):
         below = _cells(rows[index], width)
         if _is_units(below, time):
             units, start = below, index + 1
         elif index == header + 1 and _is_names(below, time) and not any(map(is_reading, filter(None, below))):
             names, start = _grouped(below, names, time, always=True), index + 1
-    return Layout(header, start, time, names, [bare_unit(unit) for unit in units])
+    return Layout(header, start, time, names, [bare_unit(unit) for unit in units], keyed)
 
 
 def _cells(row: Row, width: int) -> list[str]:
@@ -89,7 +92,12 @@ def _first_data(table: Table, filled: list[int], wanted: str | None) -> tuple[in
         if not titled:
             raise NoTrendsError(f"{table.name}: has no column of times named '{wanted}'; change --time-column")
         return titled[0]
-    numeric = next(((column, first) for column, first in titled if is_number(rows[first][column])), None)
+    # Of "Time" and "Time step", the time is the one that never repeats.
+    numeric = max(
+        ((column, first) for column, first in titled if is_number(rows[first][column])),
+        key=lambda found: len({cell(row, found[0]) for row in sample}),
+        default=None,
+    )
     most = max(stamps.values(), default=0)
     if numeric and 2 * most < sum(is_number(cell(row, numeric[0])) for row in sample) + 1:
         return numeric
@@ -105,10 +113,10 @@ def _first_data(table: Table, filled: list[int], wanted: str | None) -> tuple[in
             return column, first
     column = min(column for column, count in stamps.items() if count == most)
     stamped = (index for index in filled if stamp_kind(cell(rows[index], column)))
-    first = next((index for index in stamped if not _is_detail(rows[index], column)), None)
-    if first is None:
-        raise NoTrendsError(f"{table.name}: found times but no values beside them; check its separators")
-    return column, first
+    for first in stamped:
+        if not _is_detail(rows[first], column):
+            return column, first
+    raise NoTrendsError(f"{table.name}: found times but no values beside them; check its separators")
 
 
 def _is_detail(row: Row, column: int) -> bool:
@@ -129,17 +137,31 @@ def _titled_times(rows: list[Row], filled: list[int], wanted: str | None) -> lis
             if data_rows > 100:
                 break
             continue
-        found = []
+        found, nearby = [], filled[place + 1 : place + 1 + HEADER_REACH]
         for column, text in enumerate(row):
             if words(text) == words(wanted) if wanted else names_time(text):
-                for below in filled[place + 1 : place + 1 + HEADER_REACH]:
+                for below in nearby:
                     value = cell(rows[below], column)
                     if (stamp_kind(value) or is_number(value)) and not _is_detail(rows[below], column):
                         found.append((column, below))
                         break
-        if found:
+        if found and not _is_superseded(row, [rows[below] for below in nearby], found[0][0]):
             return found
     return []
+
+
+def _is_superseded(header: Row, following: list[Row], column: int) -> bool:
+    """Whether another header comes before any run of data does, so that `header` was a line of the title."""
+    data = 0
+    for row in following:
+        cells = [text for text in row[:50] if text.strip()]
+        is_header = any(map(names_time, cells)) and not any(stamp_kind(text) or is_number(text) for text in cells)
+        if is_header and len(cells) > 1 and row != header:
+            return True
+        data += bool(stamp_kind(cell(row, column)) or is_number(cell(row, column)))
+        if data > 1:
+            break
+    return False
 
 
 def _header(rows: list[Row], above: list[int], time: int, first: int, wanted: str | None) -> int | None:
@@ -189,9 +211,9 @@ def _keyed(names: list[str], preamble: list[Row]) -> list[str]:
 
 def _grouped(names: list[str], groups: list[str], time: int, always: bool = False) -> list[str]:
     """`names` under the row of group names above them, where they are not complete without it."""
-    counts = Counter(map(words, _others(names, time)))
+    counts = Counter(words(split_unit(name)[0]) for name in _others(names, time))
     needed = always or max(counts.values(), default=0) > 1
-    if not needed or sum(map(bool, groups)) < 2:
+    if not needed or sum(map(bool, groups)) < 2 or groups[0].endswith(":"):
         return names
     joined, group = [], ""
     for column, (name, above) in enumerate(zip(names, groups, strict=True)):
@@ -200,5 +222,7 @@ def _grouped(names: list[str], groups: list[str], time: int, always: bool = Fals
             joined.append(name or above)
             group = "" if names_time(group) else group
         else:
-            joined.append(tidy(f"{group} {name}") if name or above else "")
+            stem, unit = split_unit(name)
+            name = f"({unit})" * bool(unit) if group and is_generic(stem) else name
+            joined.append(tidy(f"{group} {name}") if stem or name or above else "")
     return joined

@@ -1,15 +1,15 @@
 """An import from start to finish: read every table, settle the times, then write the points."""
 
-import tempfile
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
 from coldaisle.traces.errors import InputError
 from coldaisle.traces.files import replacing
+from coldaisle.traces.importing.delimited import CsvTable
 from coldaisle.traces.importing.guess import starting_map
 from coldaisle.traces.importing.layout import NoTrendsError
 from coldaisle.traces.importing.mapping import PointMap, read_map
@@ -17,9 +17,11 @@ from coldaisle.traces.importing.options import Options
 from coldaisle.traces.importing.points import gather
 from coldaisle.traces.importing.reading import TableLog
 from coldaisle.traces.importing.report import ImportReport, Notes, listed
-from coldaisle.traces.importing.series import spacing
+from coldaisle.traces.importing.series import count_gaps, polling_period, spacing
 from coldaisle.traces.importing.signals import assign
-from coldaisle.traces.importing.tables import WORKBOOKS, open_tables
+from coldaisle.traces.importing.spool import Spool
+from coldaisle.traces.importing.tables import Table
+from coldaisle.traces.importing.workbook import WORKBOOKS, sheets
 from coldaisle.traces.importing.writing import SignalWriter
 
 READING_SHARE = 0.8  # of the progress of an import
@@ -66,7 +68,7 @@ def import_trends(
         with ExitStack() as stack:
             scratch = [stack.enter_context(replacing(output, force)) for output in outputs]
             # Beside the output, since the system's temporary folder may be small or held in memory.
-            spool = stack.enter_context(tempfile.TemporaryFile(dir=scratch[0].parent))
+            spool = stack.enter_context(closing(Spool(scratch[0].parent)))
             tables = _read(paths, options, spool, notes, advance)
             stamps = _settle_times(tables, notes)
             points = gather([part for table in tables for track in table.tracks for part in track.parts()])
@@ -81,14 +83,14 @@ def import_trends(
         raise InputError(f"{error.filename or out}: {error.strerror or error}; check the path and the disk") from None
 
     empty = [f"'{report.source}'" for report in reports if not report.readings]
-    usual, gaps, _ = spacing(stamps)
+    usual = polling_period((report.period, report.change_of_value) for report in filled)
     return ImportReport(
         out=Path(out),
         rows=len(writer.time),
         start=float(writer.time[0]),
         end=float(writer.time[-1]),
-        period=period or usual,
-        gaps=gaps,
+        period=period or (spacing(stamps)[0] if math.isnan(usual) else usual),
+        gaps=count_gaps(stamps, usual),
         points=filled,
         tables=[table.report for table in tables],
         notes=notes.lines() + ([f"no numbers to import in {listed(empty, 10)}"] if empty else []),
@@ -112,13 +114,13 @@ def _paths(files: str | Path | Iterable[str | Path]) -> list[Path]:
 
 
 def _read(
-    paths: list[Path], options: Options, spool: BinaryIO, notes: Notes, advance: Callable[[float], None]
+    paths: list[Path], options: Options, spool: Spool, notes: Notes, advance: Callable[[float], None]
 ) -> list[TableLog]:
     """Every table with trends in it. Those without are passed over, as long as there are others."""
     size = sum(path.stat().st_size for path in paths if path.is_file())
     tables, refusals = [], []
     for path in paths:
-        for table in open_tables(path, options, lambda count: advance(READING_SHARE * count / size)):
+        for table in _tables(path, options, lambda count: advance(READING_SHARE * count / size)):
             try:
                 tables.append(TableLog(table, options, spool, notes))
             except NoTrendsError as refusal:
@@ -127,6 +129,18 @@ def _read(
     if not tables:
         raise InputError(str(refusals[0]) if refusals else f"{paths[0]}: has only empty sheets; export it again")
     return tables
+
+
+def _tables(path: Path, options: Options, advance: Callable[[float], None]) -> Iterator[Table]:
+    if not path.is_file():
+        raise InputError(f"{path}: no such file; check the path")
+    if path.stat().st_size == 0:
+        raise InputError(f"{path}: is empty; export it again")
+    if path.suffix.lower() in WORKBOOKS:
+        yield from sheets(path, options.sheet)
+        advance(path.stat().st_size)
+    else:
+        yield CsvTable(path, options.encoding, advance)
 
 
 def _settle_times(tables: list[TableLog], notes: Notes) -> np.ndarray:

@@ -18,7 +18,8 @@ from coldaisle.traces.importing.series import Series, Timeline
 from coldaisle.traces.units import Conversion, conversion, spelling
 
 _DIFFERENCE = re.compile(
-    r"\b(delta ?t?|δ ?t?|dt|diff\w*|dead ?band|offset|rise|drop|approach|superheat|subcool\w*|spread|error|hysteresis)\b"
+    r"\b(delta ?t?|δ ?t?|dt|diff\w*|dead ?band|offset|rise|drop|approach|superheat|subcool\w*"
+    r"|spread|error|hysteresis)\b"
 )
 _AIR = re.compile(r"\b(air\w*|\w*luft\w*|vav|fan|[sroe]a)\b")
 _ANGLE = re.compile(r"angle|dir|wind|phase|azimuth|lat|lon")
@@ -49,6 +50,12 @@ class Point:
                 "differs from another file where they overlap; the later file's values are kept"
             )
         return first._replace(time=timeline.stamps, values=values)
+
+    def release(self) -> None:
+        """Free the scratch space of a point that has been written."""
+        for part in self.parts:
+            part.values.release()
+            part.kinds.release()
 
 
 def gather(parts: list[Part]) -> list[Point]:
@@ -135,18 +142,22 @@ def _load(part: Part, source: str, entry: Entry) -> Series:
         selected = values if rows is None else values[rows]
         scale, offset, unit = _conversion(part, source, stated, selected, entry.unit is not None)
         if (scale, offset) != (1, 0):
-            values[slice(None) if rows is None else rows] = selected * scale + offset
+            np.multiply(values, scale, out=values, where=True if rows is None else rows)
+            np.add(values, offset, out=values, where=True if rows is None else rows)
         found[unit] = stated
     if len(found) > 1:
         raise _unit_error(part, source, "mixes the units '{}' and '{}'".format(*found.values()))
 
     timeline = part.timeline()
     arranged, replaced = timeline.arrange(values)
-    if replaced >= max(20, len(timeline.stamps) / 3) and (part.log.track.has_text or not timeline.ordered):
-        raise InputError(
-            f"{table.name}: '{source}' has {replaced:,} readings that repeat a time with another value; if a column "
-            "names the points, pass --point-column, and save tables that are stacked in files of their own"
-        )
+    if replaced >= max(20, len(timeline.stamps) / 3):
+        fault = f"{table.name}: '{source}' has {replaced:,} readings that repeat a time with another value"
+        if part.log.track.has_text or not timeline.ordered:
+            raise InputError(
+                f"{fault}; if a column names the points, pass --point-column, or else save each table in its own file"
+            )
+        if np.diff(timeline.stamps).min(initial=np.inf) >= 23 * 3600:
+            raise InputError(f"{fault}, as its dates have no time of day; add one, written like 14:05")
     if replaced:
         remedy = "" if timeline.ordered else ". Pass --timezone if the clocks went back"
         table.note(f"some times repeat with other values, of which the last is kept{remedy}")
@@ -167,7 +178,7 @@ def _units(part: Part, source: str, values: np.ndarray) -> dict[str, np.ndarray 
     if counts[STATE] and not np.isin(values[np.isfinite(values)], (0, 1)).all():
         strays.append(STATE)
     unreadable = int(np.count_nonzero(kinds == UNREADABLE))
-    if unreadable > counts.sum() and not counts[BARE + 2 :].any() and 10 * counts[BARE] < unreadable:
+    if unreadable > counts.sum() and not stated and 10 * counts[BARE] < unreadable:
         values[:] = np.nan  # a column of text, in which a stray "on" or "5" is not a reading
         return {"": None}
     values[np.isin(kinds, strays)] = LOST
@@ -192,6 +203,8 @@ def _conversion(part: Part, source: str, stated: str, values: np.ndarray, mapped
     if found is None:
         if spelling(stated) == "°" and not _ANGLE.search(name) and not mapped and np.isfinite(values).any():
             raise _unit_error(part, source, f"is in '{stated}', which could be °C or °F")
+        if stated:
+            table.note(f"the unit '{stated}' is not one that is converted, so its values stay as they are")
         return Conversion(1, 0, stated)
     if found.unit == "s":
         return Conversion(1, 0, "s" if found.scale == 1 else stated)
@@ -201,14 +214,15 @@ def _conversion(part: Part, source: str, stated: str, values: np.ndarray, mapped
             return Conversion(found.scale, 0, "K")
     if found.unit == "kg/s" and re.match("l|m3|cmh", spelling(stated)) and _AIR.search(name) and "water" not in name:
         return Conversion(found.scale / 1000, 0, "m³/s")
-    if found.scale == 0.01 and not mapped and not np.any((values > 1) & np.isfinite(values)):
-        if np.any((values > 0) & (values < 1)):
-            if table.is_sheet:
-                raise _unit_error(
-                    part, source, "is in % but never above 1, so its cells may hold fractions", "fraction"
-                )
-            table.note(f"'{source}' is in % but never above 1; if it is a fraction already, say so with --map")
+    if found.scale == 0.01 and not mapped and _looks_like_fractions(values):
+        if table.is_sheet:  # a cell that shows 42% holds 0.42
+            raise _unit_error(part, source, "is in % but never above 1, so its cells may hold fractions", "fraction")
+        table.note(f"'{source}' is in % but never above 1; if it is a fraction already, say so with --map")
     return found
+
+
+def _looks_like_fractions(values: np.ndarray) -> bool:
+    return not np.any((values > 1) & (values < LOST)) and bool(np.any((values > 0) & (values < 1)))
 
 
 def _unit_error(part: Part, source: str, fault: str, example: str = "°F") -> InputError:

@@ -1,9 +1,9 @@
 """One pass over a table, which sorts its cells into a spooled part for each point."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ from coldaisle.traces.importing.options import MAX_POINTS, MAX_ROWS, Options
 from coldaisle.traces.importing.report import Dropped, Notes, TableReport
 from coldaisle.traces.importing.roles import Track, Value, find_tracks
 from coldaisle.traces.importing.series import Timeline
-from coldaisle.traces.importing.spool import Spooled
+from coldaisle.traces.importing.spool import Spool, Spooled
 from coldaisle.traces.importing.tables import Block, Table
 
 
@@ -52,7 +52,7 @@ class Part:
 class TableLog:
     """A table that has been read. Its times are settled later, by `resolve`, as other files may help with that."""
 
-    def __init__(self, table: Table, options: Options, spool: BinaryIO, notes: Notes) -> None:
+    def __init__(self, table: Table, options: Options, spool: Spool, notes: Notes) -> None:
         self.name, self.label, self.spool = table.name, table.label, spool
         self.note = partial(notes.add, table.name)
         self.is_sheet = not table.separator
@@ -196,8 +196,8 @@ class TrackLog:
         for rows in np.split(order, np.flatnonzero(np.diff(points[order])) + 1) if len(order) else ():
             point = int(points[rows[0]])
             for part in self._parts[point][:1]:
-                assert part.rows is not None
-                part.rows.put(part.count, first + rows)
+                if part.rows is not None:
+                    part.rows.put(part.count, first + rows)
             yield point, rows
 
     def _point(self, key: tuple[str, ...]) -> int:
@@ -239,14 +239,14 @@ class TrackLog:
         named = [value for value in self.track.values if value.source]
         alone = len(self.table.tracks) == 1 and sum(is_generic(value.name) for value in named or self.track.values) == 1
         for key, point in self._points.items():
-            source, name = _point_names(key)
-            name, unit = split_unit(name)
+            source, name = _point_names(key if self.track.headed_points or len(self._points) > 1 else ())
+            name, unit = split_unit(name, suffix=False)
             for part in self._parts[point]:
                 value = part.column
                 part.source, part.name, part.unit = value.source, value.name, value.unit
                 if is_generic(value.name) and (value.source or not named) and (source or alone):
                     if not source:
-                        source, (name, unit) = self.table.label, split_unit(self.table.label, letters=False)
+                        source, (name, unit) = self.table.label, split_unit(self.table.label, False, False)
                         self.table.report.layout = "one point"
                     part.source, part.name, part.unit = source, name, value.unit or unit
                 elif not value.source:
@@ -257,11 +257,12 @@ class TrackLog:
 
 
 def _point_names(key: tuple[str, ...]) -> tuple[str, str]:
-    """The full name of a point in a long table, and a short one: an object's name, where its path repeats that."""
+    """The full name of a point in a long table, and a short one: the object's name beside its path."""
     texts = [text for text in dict.fromkeys(key) if text]
-    short = [text for text in texts if len(text) > 1 and any(text in other and text != other for other in texts)]
-    source = " / ".join(text for text in texts if text not in short)
-    return source, short[0] if short else source
+    paths = [text for text in texts if len(re.findall(r"[:/\\.]", text)) > 1]
+    short = [text for text in texts if text not in paths] or texts
+    source = " / ".join(text for text in texts if text in paths or not any(text in path for path in paths))
+    return source, " ".join(short)
 
 
 def _bad(statuses: pa.Array) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from coldaisle.traces.errors import InputError
 from coldaisle.traces.importing.options import MAX_ROWS
-from coldaisle.traces.importing.series import GAP_PERIODS, Profile, Series, spacing
+from coldaisle.traces.importing.series import GAP_PERIODS, Profile, Series, polling_period, spacing
 
 OUTAGE_PERIODS = 5  # after a silence this long, a change of value may have been missed
 MAX_JITTER = 5.0  # seconds by which a stamp may miss its grid time and still be taken as it is
@@ -28,9 +28,9 @@ class Resampler:
         self.time = np.arange(first, last + 1) * float(period)
 
         # The polled points show when the logger was running. With none of them, only a long silence shows an outage.
-        polled = [point.period for point in profiles if not point.held and point.period > 0]
-        usual = float(np.median(polled)) if polled else np.fmax(spacing(stamps)[0], 3600 / OUTAGE_PERIODS)
-        outage = max_gap or OUTAGE_PERIODS * usual
+        usual = polling_period((point.period, point.held) for point in profiles)
+        polled = usual > 0
+        outage = max_gap or (OUTAGE_PERIODS * usual if polled else np.fmax(OUTAGE_PERIODS * spacing(stamps)[0], 3600))
         steps = np.diff(stamps, append=stamps[-1])
         row = np.maximum(np.searchsorted(stamps, self.time, "right") - 1, 0)
         silent = steps[row] > (max_gap or (GAP_PERIODS * usual if polled else outage))

@@ -24,6 +24,7 @@ _POINT = re.compile(
     r"|signal|source|measurement|field|trend|log|history|item|series|key|asset|unit|ahu|crah|crac|full|display|type"
     r"|data|datenpunkt|punkt|objekt|number|no) ?)+"
 )
+_REMARK = re.compile(r"note|comment|remark|message|event|mode|state|status|flag|alarm|user|kommentar|bemerkung")
 
 
 @dataclass
@@ -47,6 +48,7 @@ class Track:
     numeric: bool
     values: list[Value] = field(default_factory=list)
     points: list[int] = field(default_factory=list)
+    headed_points: bool = False  # whether a header says that the `points` columns name points
     has_text: bool = False
 
 
@@ -87,7 +89,9 @@ class _Column:
         """Whether it says when: a column of stamps, or of serial or Unix times under a fitting header."""
         if self.stamps or not (self.cells and names_time(self.header)):
             return self.stamps is not None
-        return re.fullmatch(r"[3-7]\d{4}[.,]\d+|1\d{9}(\d{3})*([.,]\d+)?", max(self.cells, key=len)) is not None
+        if re.search("excel|serial|unix|epoch|stamp", self.words):
+            return True
+        return re.fullmatch(r"[3-7]\d{4}[.,]\d{4,}|1\d{9}(\d{3})*([.,]\d+)?", max(self.cells, key=len)) is not None
 
 
 def find_tracks(table: Table, layout: Layout, options: Options) -> list[Track]:
@@ -111,12 +115,13 @@ def find_tracks(table: Table, layout: Layout, options: Options) -> list[Track]:
         taken = {column.index for column in statuses + units}
         rest = [column for column in rest if column.index not in taken]
         track.points = _point_columns(table, rest, track, body, options.point_column)
+        track.headed_points = any(_POINT.fullmatch(columns[index].words) for index in track.points)
         for column in rest:
             if column.index not in track.points:
-                name, unit = split_unit(column.header, letters)
+                name, unit = split_unit(column.header, letters, suffix=not layout.keyed)
                 stated = layout.units[column.index].strip("-")
                 track.values.append(Value(column.index, column.header, name, unit if is_unit(unit) else stated or unit))
-                track.has_text |= column.is_text
+                track.has_text |= column.is_text and len(column.cells) == len(sample)
         for column in statuses:
             for value in _described_by(column, statuses, track.values):
                 value.statuses.append(column.index)
@@ -147,6 +152,9 @@ def _timed(group: list[_Column], layout: Layout, options: Options) -> Track:
     full = [column for column in group if column.stamps == "full"]
     dates = [column for column in group if column.holds_days]
     clocks = [column for column in group if column.stamps == "clock"]
+    # A column of durations looks like times of day, but repeats itself.
+    most = max((len(set(column.cells)) for column in clocks), default=0)
+    clocks = [column for column in clocks if len(set(column.cells)) == most or options.time_column]
     if options.time_column:
         full = [anchor] if anchor in full else []
         dates, clocks = (dates, [anchor]) if anchor in clocks else ([anchor], clocks) if anchor in dates else ([], [])
@@ -155,7 +163,7 @@ def _timed(group: list[_Column], layout: Layout, options: Options) -> Track:
     elif dates and clocks:
         chosen = [dates[0], min(clocks, key=lambda column: abs(column.index - dates[0].index))]
     else:
-        chosen = [anchor]
+        chosen = clocks[:1] if anchor.stamps == "clock" and clocks else [anchor]
     # 20250131140500 is a date that looks like a number.
     numeric = chosen == [anchor] and not anchor.stamps and any(read_day(text, None) is NO_DAY for text in anchor.cells)
     if not numeric:
@@ -236,7 +244,11 @@ def _point_columns(
         if _POINT.fullmatch(column.words):
             if generic or separates or (column.is_text and (count == 1 or alternates or len(rest) == 2)):
                 named.append(column.index)
-        elif separates and 10 * texts.count("") < len(texts):
+        elif 10 * texts.count("") < len(texts) and (
+            separates or (generic and count < len(texts) and not _REMARK.search(column.words))
+        ):
             telling.append(column.index)
+    if not named:
+        return telling
     known = {(stamp, *(cell(row, index) for index in named)) for stamp, row in zip(stamps, rows, strict=True)}
     return named if 10 * len(known) > 9 * len(rows) else sorted(named + telling)

@@ -1,6 +1,7 @@
 """One point's readings in time order, and how it was logged: at what period, with what gaps, or only on change."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from coldaisle.traces.importing.cells import LOST
 from coldaisle.traces.importing.zones import newest_first
 
 GAP_PERIODS = 1.5  # a step of more periods than this is a gap
+SLOWEST_POLL = 3600  # seconds
 
 
 class Timeline:
@@ -62,20 +64,36 @@ class Profile(NamedTuple):
     held: bool
 
 
-def _some(values: np.ndarray) -> np.ndarray:
-    """Enough of `values` to judge them by. The stride is odd, so that it misses neither of two alternating kinds."""
-    return values[:: len(values) // 4000 | 1]
+def polling_period(points: Iterable[tuple[float, bool]]) -> float:
+    """The usual period among points, each given with whether it is held instead; NaN if none is polled."""
+    periods = [period for period, held in points if not held and period > 0]
+    return float(np.median(periods)) if periods else math.nan
 
 
-def spacing(time: np.ndarray) -> tuple[float, int, bool]:
-    """The usual step in `time`, the number of gaps, and whether the steps are regular enough to have a period."""
+def count_gaps(time: np.ndarray, period: float) -> int:
+    """How many steps in `time` are too long for `period`."""
+    return int(np.count_nonzero(np.diff(time) > GAP_PERIODS * period))
+
+
+def spacing(time: np.ndarray) -> tuple[float, bool]:
+    """The usual step in `time`, and whether the steps are regular enough to call it a period."""
     if len(time) < 2:
-        return math.nan, 0, True
-    steps = np.diff(time)
-    sample = np.sort(_some(steps))
+        return math.nan, True
+    stride = len(time) // 4000 | 1  # odd, so that it misses neither of two alternating steps
+    sample = np.sort(time[1::stride] - time[:-1:stride])
     period = float(sample[(len(sample) - 1) // 2])
     regular = np.mean(np.abs(sample - period) <= max(0.1 * period, min(2, 0.4 * period))) > 0.4
-    return period, int(np.count_nonzero(steps > GAP_PERIODS * period)), bool(regular) or len(steps) < 3
+    return period, bool(regular) or len(time) < 4
+
+
+def _is_scheduled(values: np.ndarray, period: float, on_off: bool, sparse: bool) -> bool:
+    """Whether a point with regular steps is logged on change all the same: by a schedule, or once a day besides."""
+    if not (on_off or sparse):
+        return False
+    changes = np.count_nonzero(np.diff(values)) / (len(values) - 1) if len(values) > 1 else float(on_off)
+    if on_off:
+        return bool(period > SLOWEST_POLL or (sparse and changes >= 0.5))
+    return bool(period > SLOWEST_POLL and changes < 0.7)
 
 
 def profile(series: Series, hold: bool | None) -> Profile:
@@ -86,11 +104,10 @@ def profile(series: Series, hold: bool | None) -> Profile:
     time = series.time if complete else series.time[~np.isnan(series.values)]
     if not len(values):
         return Profile(0, len(time), math.nan, math.nan, math.nan, 0, False, False)
-    period, gaps, regular = spacing(time)
+    period, regular = spacing(time)
     low, high = float(values.min()), float(values.max())
     on_off = low in (0, 1) and high in (0, 1) and bool(np.all((values == 0) | (values == 1)))
     if hold is None:
-        # A schedule switches at regular times, but unlike a polled point it does not repeat itself.
-        toggles = on_off and 2 * np.count_nonzero(np.diff(values)) >= len(values) - 1
-        hold = not regular or bool(toggles and (len(time) <= len(series.time) / 2 or period > 3600))
-    return Profile(len(values), len(time) - len(values), low, high, period, 0 if hold else gaps, on_off, hold)
+        hold = not regular or _is_scheduled(values, period, on_off, len(time) <= len(series.time) / 2)
+    gaps = 0 if hold else count_gaps(time, period)
+    return Profile(len(values), len(time) - len(values), low, high, period, gaps, on_off, hold)

@@ -1,6 +1,7 @@
 """Points written to a trace, one at a time, so that memory does not grow with their number."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -50,14 +51,21 @@ class SignalWriter:
             signal: "; ".join(dict.fromkeys(item.point.source for group in groups.values() for item in group))
             for signal, groups in self._groups.items()
         }
-        with TraceWriter(path, units=self._units, sources=sources) as writer:
-            writer.append(self.time, {})
+        with TraceWriter(path, units=self._units, sources=sources) as writer, ThreadPoolExecutor(1) as background:
+            # One column is written while the next is worked out.
+            written = background.submit(writer.append, self.time, {})
             for signal, groups in self._groups.items():
                 for ahu, group in groups.items():
                     values = group_median([self._column(item) for item in group])
                     if ahu or group[0].entry.signal or self._reports[group[0].point.source].readings:
-                        writer.fill(signal, values, ahu - 1 if ahu else None, group[0].width)
+                        written.result()
+                        written = background.submit(
+                            writer.fill, signal, values, ahu - 1 if ahu else None, group[0].width
+                        )
+                for point in {id(item): item.point for group in groups.values() for item in group}.values():
+                    point.release()
                 advance(1 / len(self._groups))
+            written.result()
         return list(self._reports.values())
 
     def _load(self, item: Assignment) -> tuple[Series, Profile]:

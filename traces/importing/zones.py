@@ -66,7 +66,7 @@ def is_zone(text: str) -> bool:
 
 
 def suffix_zone(suffix: str, site: tzinfo | None, when: float) -> tzinfo | None:
-    """The zone of a stamp's suffix. The site's own zone settles those that several regions use, or none is known for."""
+    """The zone of a stamp's suffix. The site's own zone settles suffixes that are shared or unknown."""
     if site is not None:
         year = (_EPOCH + timedelta(seconds=when)).year
         for month in (1, 7):

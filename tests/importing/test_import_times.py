@@ -1,0 +1,156 @@
+"""Time stamps: spellings, date order, zones and clock changes."""
+
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+WHEN = datetime(2025, 3, 14, 20, 5, tzinfo=UTC).timestamp()
+
+
+def log(*stamps, header="Time"):
+    return f"{header};Supply\n" + "".join(f"{stamp};{row}\n" for row, stamp in enumerate(stamps))
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    [
+        "2025-03-14T20:05:00Z",
+        "2025-03-14T15:05:00-05:00 New_York",
+        "2025-03-15 01:35:00+0530",
+        "2025-03-14 21:05 +01",
+        "2025/3/14 20:05",
+        "3/14/2025 8:05:00 PM",
+        "3/14/25, 8:05\u202fpm",
+        "14/03/2025 8:05 p.m.",
+        "14.03.2025 21:05:00 MEZ",
+        "14.3.25 20.05",
+        "14-Mar-25 4:05:00 PM EDT",
+        "14-MAR-25 3:05:00 PM GMT-05:00",
+        "14 März 2025 20:05 Uhr",
+        "March 14th, 2025 at 8:05 PM",
+        "Fri Mar 14 13:05:00 PDT 2025",
+        "Friday, 14 March 2025 20:05:00,000",
+        "Fri Mar 14 2025 21:05:00 GMT+0100 (Central European Standard Time)",
+        "2025-03-14 21:05:00 Europe/Berlin",
+        "20:05:00 14-03-2025",
+        "2025年3月14日 下午8:05",
+        "20250314200500",
+        "20250314T200500Z",
+        "1741982700",
+        "1741982700000",
+        "45730.83681",
+    ],
+)
+def test_spellings(load, stamp):
+    assert_array_equal(load(log(stamp)).time, [WHEN])
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("Date;Time", "14.03.2025;20:05"),
+        ("Time;Date", "8:05 PM;3/14/2025"),
+        ("Date;Time", "2025-03-14 00:00:00;20:05:00"),
+        ("Date;Time", "45730;20:05"),
+        ("Date;Time", "20250314;20:05"),
+        ("Date;Time;AM/PM", "3/14/2025;8:05;PM"),
+        ("Time;Time zone", "2025-03-14 16:05;EDT"),
+        ("Date Time, GMT-07:00", "2025-03-14 13:05"),
+        ("Time (America/Chicago)", "2025-03-14 15:05"),
+        ("Local time;Time (UTC)", "2025-03-14 12:05;2025-03-14 20:05"),
+    ],
+)
+def test_times_in_several_columns_or_with_a_zone_in_the_header(load, header, cells):
+    trace = load(log(cells, header=header))
+    assert (list(trace.time), list(trace.signals)) == ([WHEN], ["supply"])
+
+
+def test_noon_and_midnight(load):
+    trace = load(log("3/14/2025 12:00 AM", "3/14/2025 12:30 PM", "3/14/2025 24:00", "3/16/2025"))
+    assert list((trace.time - trace.time[0]) / 3600) == [0, 12.5, 24, 48]
+
+
+def test_day_and_month_are_never_guessed(load):
+    text = log("03/04/2025 08:00", "03/04/2025 08:05", "03/05/2025 08:00")
+    assert "--date-order" in load.refusal(text)
+    months = [datetime.fromtimestamp(load(text, date_order=order).time[0], UTC).month for order in ("dmy", "mdy")]
+    assert months == [4, 3]
+
+
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        ("03/04/2025 23:45", "04/04/2025 00:00"),
+        ("04/03/2025 23:45", "04/04/2025 00:00"),
+        ("25/04/03 23:45", "25/04/04 00:00"),
+        ("03.04.2025 23:45",),
+    ],
+)
+def test_date_order_from_the_step_through_midnight_or_from_dots(load, stamps):
+    assert load(log(*stamps)).time[0] == datetime(2025, 4, 3, 23, 45, tzinfo=UTC).timestamp()
+
+
+def test_date_order_from_another_file(load):
+    trace = load({"a.csv": log("03/04/2025 08:00"), "b.csv": log("03/14/2025 08:00")})
+    assert np.diff(trace.time) == 10 * 86400
+
+
+def test_dates_that_contradict_each_other_or_the_option(load):
+    assert "row 3" in load.refusal(log("13/04/2025 08:00", "04/14/2025 08:00"))
+    assert "not month first" in load.refusal(log("13/04/2025 08:00"), date_order="mdy")
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+@pytest.mark.parametrize("start", [datetime(2025, 10, 25, 22, tzinfo=UTC), datetime(2025, 3, 29, 22, tzinfo=UTC)])
+@pytest.mark.parametrize("minutes", [15, 60])
+def test_clock_changes(load, start, minutes, backwards):
+    times = [start + timedelta(minutes=minutes * row) for row in range(24)]
+    local = [f"{time.astimezone(ZoneInfo('Europe/Berlin')):%Y-%m-%d %H:%M}" for time in times]
+    rows = [f"{stamp},{point},{row}\n" for row, stamp in enumerate(local) for point in ("north", "south")]
+    trace = load("Time,Point,Value\n" + "".join(rows[::-1] if backwards else rows), timezone="europe/berlin")
+    assert list(trace.time) == [time.timestamp() for time in times]
+    assert_array_equal([trace.signals["north"], trace.signals["south"]], [range(24)] * 2)
+
+
+def test_times_that_the_clocks_skip_are_dropped(load):
+    trace = load(log("2025-03-09 01:45", "2025-03-09 02:00", "2025-03-09 03:00"), timezone="America/Chicago")
+    assert (np.diff(trace.time), load.report.tables[0].dropped[0].first_row) == (900, 3)
+
+
+def test_a_repeated_hour_without_a_zone_names_the_option(load):
+    load(log("2025-11-02 01:00", "2025-11-02 01:30", "2025-11-02 01:00", "2025-11-02 01:30", "2025-11-02 02:00"))
+    assert "--timezone if the clocks went back" in load.notes
+
+
+def test_suffixes_that_several_zones_share(load):
+    assert "--timezone" in load.refusal(log("2025-03-15 01:35 IST"))
+    assert load(log("2025-03-15 01:35 IST"), timezone="Asia/Kolkata").time[0] == WHEN
+    assert load(log("2025-03-15 04:05 CST"), timezone="Asia/Shanghai").time[0] == WHEN
+    assert load(log("2025-03-14 20:05", header="Time (UTC)"), timezone="Asia/Shanghai").time[0] == WHEN
+
+
+def test_times_without_a_date(load):
+    assert list(load(log("0", "1.5", header="Elapsed (min)")).time) == [0, 90]
+    assert list(load(log("23:55", "00:00:30", "0:05")).time) == [86100, 86430, 86700]
+    assert list(load("Step,Time,Supply\n0:05:00,8:00:00,1\n0:05:00,8:05:00,2\n").time) == [28800, 29100]
+    assert list(load(log("2", "3", header="Run"), time_column="run", time_unit="h").time) == [7200, 10800]
+    assert list(load("T (°C),Time step,Time\n20.1,5,0\n20.3,5,5\n").time) == [0, 5]
+    assert "--time-unit" in load.refusal(log("43200", "43215"))
+    assert "on its own" in load.refusal({"a.csv": log("08:00"), "b.csv": log("2025-03-14 08:00")})
+
+
+@given(
+    st.lists(st.datetimes(datetime(1990, 1, 1), datetime(2060, 1, 1)), min_size=1, max_size=8),
+    st.sampled_from(
+        ["%Y-%m-%dT%H:%M:%S.%f", "%d.%m.%Y %H:%M:%S,%f", "%b %d %Y %I:%M:%S.%f %p", "%d/%m/%y %H:%M:%S.%f"]
+    ),
+)
+def test_any_stamps_come_back_in_order(load_many, times, spelling):
+    trace = load_many(log(*(f"{time:{spelling}}" for time in times)), date_order="dmy")
+    expected = sorted({time.replace(tzinfo=UTC).timestamp() for time in times})
+    np.testing.assert_allclose(trace.time, expected, rtol=0, atol=5e-7)
