@@ -163,6 +163,11 @@ def test_repeated_stamps_keep_the_last_value_of_each_point(load):
     assert "repeat" in load.notes
 
 
+def test_a_log_that_begins_with_empty_readings(load):
+    trace = load(HEADER + "".join(f"2025-03-14 07:{minute},,\n" for minute in range(10, 40)) + BODY)
+    assert_allclose(trace.signals["supply"], [NAN] * 30 + [18, 19])
+
+
 def test_ragged_rows(load):
     trace = load(f"Time,a1,b1\n{A},1\n{B},2,5,9\n{C},3,6\n{C},3,6\n{C},3,6\n2025-03-14 08:15,4")
     assert_array_equal([trace.signals["a1"], trace.signals["b1"]], [[1, 3], [NAN, 6]])

@@ -43,7 +43,7 @@ _NUMBER = re.compile(
     r"(?P<bracket>\()?(?P<sign>[+-]?) ?(?P<digits>\d(?:[\d.,' ]*\d)?\.?|[.,]\d+)(?P<exponent>[eE][+-]?\d+)?"
     r"(?P<minus>-(?!\S))?(?(bracket)\))(?P<rest>.*)"
 )
-_UNKNOWN_UNIT = re.compile(r" ?°| [^\W\d][\w/°%·.^-]{0,11}")
+_UNKNOWN_UNIT = re.compile(r" ?°| (%|[^\W\d])[\w/°%·.^ -]{0,15}")
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "—": "-", "’": "'", "º": "°", "˚": "°", "\ufeff": "", "\u200b": ""})
 
 

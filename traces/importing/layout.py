@@ -142,7 +142,8 @@ def _titled_times(rows: list[Row], filled: list[int], wanted: str | None) -> lis
             if words(text) == words(wanted) if wanted else names_time(text):
                 for below in nearby:
                     value = cell(rows[below], column)
-                    if (stamp_kind(value) or is_number(value)) and not _is_detail(rows[below], column):
+                    blank = len(rows[below]) == len(row) and not _others(rows[below], column)
+                    if (stamp_kind(value) or is_number(value)) and (blank or not _is_detail(rows[below], column)):
                         found.append((column, below))
                         break
         if found and not _is_superseded(row, [rows[below] for below in nearby], found[0][0]):

@@ -46,7 +46,7 @@ def sheets(path: Path, wanted: str | None) -> Iterator[Table]:
             if not titles:
                 raise InputError(f"{path}: has no sheet '{wanted}'. Choose from: {', '.join(book.sheet_names)}")
             for title in titles:
-                sheet = book.get_sheet_by_name(title)
+                sheet = book.get_sheet_by_name(title, load_merged_cells=False)
                 if sheet.start is not None:
                     head = list(islice(_sheet_rows(sheet), min(HEAD_ROWS, max(200, BLOCK_CELLS // 2 // sheet.width))))
                     unnamed = len(book.sheet_names) == 1 or re.fullmatch(r"(?i)(sheet|tabelle|data) ?1?", title)
