@@ -37,7 +37,7 @@ _OURS = _TIMED.format(
 _PANDAS = _TIMED.format(imports="import pandas", work="pandas.read_csv(sys.argv[1], parse_dates=[0])")
 
 
-def run(rows: int = 525_600, columns: int = 500, peers: bool = True) -> dict[str, Any]:
+def bench_import(rows: int = 525_600, columns: int = 500, peers: bool = True) -> dict[str, Any]:
     """Time the import of a generated 1-minute log in °F, a year by default, and check the trace that it gives.
 
     Ours converts the units and writes HDF5; pandas only reads. The default size needs 6 GB of temporary disk space.
@@ -45,7 +45,7 @@ def run(rows: int = 525_600, columns: int = 500, peers: bool = True) -> dict[str
     if rows < 1 or columns < 1:
         raise InputError("the import benchmark needs at least 1 row and 1 column")
     if peers and find_spec("pandas") is None:
-        raise InputError("the peer is pandas; install it with pip install 'coldaisle[bench]', or pass --no-peers")
+        raise InputError("the peer is pandas; run `pip install '.[bench]'` in the checkout, or pass --no-peers")
     with tempfile.TemporaryDirectory() as folder:
         log, trace = Path(folder, "log.csv"), Path(folder, "log.h5")
         _generate(log, rows, columns)

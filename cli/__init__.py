@@ -1,11 +1,12 @@
 """The `coldaisle` command. Each command is a thin call into the Python API, and imports it only when it runs."""
 
+import io
 import sys
 from typing import Annotated
 
 import typer
 
-from coldaisle.cli import data, floor, live, models, speed
+from coldaisle.cli import data, floor, live, models, replaying, speed
 
 app = typer.Typer(
     help="A digital twin and model-predictive controller for data-centre cooling. Start with: coldaisle demo --out out",
@@ -19,7 +20,7 @@ COMMANDS = [
     *(floor.demo, floor.init, floor.simulate, floor.serve),
     *(live.probe, live.commission, live.run, live.stop, live.monitor),
     *(data.import_, data.export),
-    *(models.identify, models.replay),
+    *(models.identify, models.calibrate, replaying.replay),
 ]
 for command in COMMANDS:
     app.command(command.__name__.rstrip("_"))(command)
@@ -43,6 +44,9 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit status: 0 for success, 1 for a failed check or run, 2 for bad input."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # not every console can show °C
     try:
         app(arguments, prog_name="coldaisle")
     except (ValueError, RuntimeError, OSError) as error:

@@ -13,7 +13,7 @@ from typing import Annotated
 from typer import Option
 
 from coldaisle.cli import options as opt
-from coldaisle.cli.common import Force, Json, SiteFile, emit, progress
+from coldaisle.cli.common import Force, Json, SiteFile, emit, fail, progress
 from coldaisle.cli.views import fit_result, fit_views, kpi_table
 
 
@@ -57,14 +57,30 @@ def demo(
     )
 
 
-def init(site: SiteFile, ahus: opt.Ahus = 48, force: Force = False, as_json: Json = False) -> None:
-    """Write a commented site file.
+def init(
+    site: SiteFile,
+    ahus: opt.Ahus = 48,
+    cooling_kw: Annotated[
+        float | None, Option(metavar="KW", help="One AHU's nameplate capacity, to size the twin.")
+    ] = None,
+    airflow: Annotated[float | None, Option(metavar="M3/H", help="Its nameplate air flow.")] = None,
+    supply_temp: Annotated[float | None, Option(metavar="C", help="Its design supply air; 20 unless given.")] = None,
+    water_temp: Annotated[float | None, Option(metavar="C", help="Its design entering water; 12 unless given.")] = None,
+    water_rise: Annotated[float | None, Option(metavar="K", help="The water's design rise; 6 unless given.")] = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Write a commented site file, for the built-in floor or one sized from a nameplate.
 
     Example: coldaisle init site.toml --ahus 12
     """
-    from coldaisle.hil import site_text, write_site
+    from coldaisle.hil import Nameplate, site_text, sized, write_site
 
-    write_site(site, site_text(ahus), force=force)
+    values = cooling_kw, airflow, supply_temp, water_temp, water_rise
+    plate = {key: x for key, x in zip(Nameplate._fields, values, strict=True) if x is not None}
+    if plate and None in (cooling_kw, airflow):
+        fail("sizing a twin needs both --cooling-kw and --airflow")
+    write_site(site, site_text(ahus, sized(Nameplate(**plate)) if plate else None), force=force)
     emit(as_json, {"site": site, "ahus": ahus}, f"Wrote {site}. Serve its twin with: coldaisle serve {site}")
 
 

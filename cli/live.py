@@ -1,6 +1,5 @@
 """Commands for a floor on the other end of Modbus."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
@@ -214,7 +213,7 @@ def stop(
 
 def monitor(
     trace: TraceFile,
-    site: Annotated[Path | None, Option("--site", metavar="SITE", help="For a trace that holds no site file.")] = None,
+    site: opt.SiteOption = None,
     once: Annotated[bool, Option("--once", help="Draw one frame, even of a running trace.")] = False,
     as_json: Json = False,
 ) -> None:

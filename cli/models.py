@@ -1,32 +1,20 @@
-"""Commands that learn from a trace, and that replay one."""
+"""Commands that learn from a trace."""
 
+from datetime import datetime
 from pathlib import Path
-from time import perf_counter
 from typing import Annotated
 
 from typer import Option
 
 from coldaisle.cli import options as opt
-from coldaisle.cli.common import Force, Json, TraceFile, emit, fail
-from coldaisle.cli.views import fit_result, fit_views, score_table
-
-SiteOption = Annotated[Path | None, Option("--site", metavar="SITE", help="The floor's site file.")]
-Where = Annotated[
-    list[str] | None, Option(metavar="NAME=VALUE", help="Use only rows where a signal has this value. May repeat.")
-]
-
-
-def _conditions(where: list[str] | None) -> dict[str, float]:
-    try:
-        return {name: float(value) for name, value in (condition.rsplit("=", 1) for condition in where or ())}
-    except ValueError:
-        fail('--where takes a name, "=" and a number, such as --where "Fan Status=1"')
+from coldaisle.cli.common import Force, Json, TraceFile, emit, fail, progress, table
+from coldaisle.cli.views import error_table, fit_result, fit_views
 
 
 def identify(
     trace: TraceFile,
     out: Annotated[Path, Option("--out", metavar="MODEL", help="The model to write.")],
-    site: SiteOption = None,
+    site: opt.SiteOption = None,
     outputs: Annotated[
         list[str] | None, Option("--output", metavar="NAME", help="A signal to predict. May repeat.")
     ] = None,
@@ -34,7 +22,10 @@ def identify(
         list[str] | None, Option("--input", metavar="NAME", help="A signal that drives it. May repeat.")
     ] = None,
     lags: Annotated[int, Option(min=1, max=60, metavar="N", help="How many past rows the model sees.")] = 5,
-    where: Where = None,
+    where: opt.Where = None,
+    state_space: Annotated[
+        Path | None, Option(metavar="FILE.npz", help="Also save the matrices A, B, C and D.")
+    ] = None,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
@@ -44,34 +35,97 @@ def identify(
     """
     from coldaisle import identify as learning
     from coldaisle.traces import open_trace
-    from coldaisle.traces.files import claim
+    from coldaisle.traces.files import claim, write_arrays
 
     if bool(site) == bool(outputs) or (site and inputs):
         fail("give either --site, or --output with any --input")
-    claim(out, force, inputs=[trace])
+    for path in filter(None, (out, state_space)):
+        claim(path, force, inputs=[trace, site])
     with open_trace(trace) as recorded:
         if site:
             from coldaisle.hil import load_site
 
             floor = load_site(site)
-            fit = learning.fit_floor(recorded, floor.graph, floor.period, lags, _conditions(where))
+            fit = learning.fit_floor(recorded, floor.graph, floor.period, lags, opt.conditions(where))
         else:
-            fit = learning.fit_plain(recorded, outputs or (), inputs or (), lags, _conditions(where))
-        units = {name: recorded.units[recorded.find(name)] for name in fit.held_out.rmse}
+            fit = learning.fit_plain(recorded, outputs or (), inputs or (), lags, opt.conditions(where))
+        units = recorded.units_of(fit.held_out.rmse)
     learning.write_model(fit, out, force=force)
+    if state_space:
+        write_arrays(state_space, learning.state_space(fit.model)._asdict(), force)
     emit(as_json, fit_result(fit) | {"units": units}, *fit_views(fit, units), f"Wrote {out}.")
 
 
-def replay(trace: TraceFile, model: opt.ModelFile = None, where: Where = None, as_json: Json = False) -> None:
-    """Score a model over a whole recording.
+def calibrate(
+    trace: TraceFile,
+    site: Annotated[Path, Option("--site", metavar="SITE", help="The site file to start from.")],
+    out: Annotated[
+        Path | None, Option(metavar="SITE", help="The site file to write; SITE.calibrated.toml unless given.")
+    ] = None,
+    steps: opt.Steps = None,
+    where: opt.Where = None,
+    hold_out: Annotated[
+        list[datetime] | None,
+        Option(formats=["%Y-%m-%d"], metavar="DAY", help="Score on this day (UTC), not on the last 30 %. May repeat."),
+    ] = None,
+    device: opt.Device = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Fit the twin's physical parameters to a recording, and write a new site file.
 
-    Example: coldaisle replay explore.h5 --model model.h5
+    Example: coldaisle calibrate explore.h5 --site site.toml --out calibrated.toml
     """
-    from coldaisle import identify as learning
-    from coldaisle.traces import open_trace
+    from coldaisle import hil
+    from coldaisle.traces import FLOOR_UNITS, read_trace
+    from coldaisle.traces.files import claim
 
-    fit = learning.read_model(model)
-    with open_trace(trace) as recorded:
-        began = perf_counter()
-        score = learning.score(fit.model, recorded, where=_conditions(where))
-    emit(as_json, score._asdict() | {"seconds": perf_counter() - began}, score_table("Error", score))
+    floor, out = hil.load_site(site), claim(out or site.with_suffix(".calibrated.toml"), force, inputs=[trace])
+    used, days = hil.configure(device), [day.date() for day in hold_out or ()]
+    with progress("Calibrating", None) as advance:
+        result = hil.calibrate(
+            read_trace(trace),
+            floor,
+            out,
+            steps=steps or (1, 12, 60),
+            where=opt.conditions(where),
+            hold_out=days,
+            force=force,
+            advance=advance,
+        )
+    undetermined = [name for name, found in result.parameters.items() if found.status == "undetermined"]
+    rows = [
+        [
+            name,
+            x.start,
+            float(x.values.mean()),
+            f"{x.values.min():.3g} to {x.values.max():.3g}",
+            f"{x.mean_error:.1%}",
+            f"{x.error:.1%}",
+            x.status,
+        ]
+        for name, x in result.parameters.items()
+        if name not in undetermined
+    ]
+    parameters = {name: found._asdict() for name, found in result.parameters.items()}
+    emit(
+        as_json,
+        result.errors
+        | {
+            "parameters": parameters,
+            "undetermined": undetermined,
+            "missing": result.missing,
+            "out": out,
+            "device": used,
+        },
+        table(
+            "Determined parameters, with standard errors",
+            ["", "Start", "Mean", "AHUs", "± mean", "± AHU", "Known"],
+            rows,
+        ),
+        f"Not determined by these data: {', '.join(undetermined) or 'none'}.",
+        *([f"The trace has no {', '.join(result.missing)}."] if result.missing else []),
+        "",
+        error_table("Twin's error on held-out rows", result.errors, FLOOR_UNITS),
+        f"Wrote {out}.",
+    )

@@ -22,6 +22,20 @@ Port = Annotated[int | None, Option(min=0, max=65535, metavar="P", help="Use thi
 Speed = Annotated[float | None, Option(metavar="X", help="Simulated seconds per second; 1 unless given.")]
 LockStep = Annotated[bool, Option("--lock-step", help="No waiting: the twin moves one period after each command.")]
 Ahus = Annotated[int, Option(metavar="N", help="The number of AHUs.")]
+SiteOption = Annotated[Path | None, Option("--site", metavar="SITE", help="The floor's site file.")]
+Where = Annotated[
+    list[str] | None, Option(metavar="NAME=VALUE", help="Use only rows where a signal has this value. May repeat.")
+]
+Steps = Annotated[
+    list[int] | None, Option(min=1, max=600, metavar="N", help="How many steps ahead to score. May repeat.")
+]
+
+
+def conditions(where: list[str] | None) -> dict[str, float]:
+    try:
+        return {name: float(value) for name, value in (condition.rsplit("=", 1) for condition in where or ())}
+    except ValueError:
+        fail('--where takes a name, "=" and a number, such as --where "Fan Status=1"')
 
 
 def chosen_speed(speed: float | None, lock_step: bool) -> float:

@@ -1,2 +1,141 @@
-import typer
-app = typer.Typer()
+"""`coldaisle bench`: speed beside peers."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Option, Typer
+
+from coldaisle.cli import options as opt
+from coldaisle.cli.common import Force, Json, emit, progress, table
+
+app = Typer(
+    help="Measure speed beside peers. Example: coldaisle bench mpc", no_args_is_help=True, rich_markup_mode=None
+)
+
+Peers = Annotated[bool, Option(help="Also time the peers, which the `bench` extra installs.")]
+Ahus = Annotated[int, Option(min=1, max=2000, metavar="N", help="The number of AHUs.")]
+Batch = Annotated[int, Option(min=1, max=65536, metavar="N", help="Floors in the batch.")]
+TIMES = ("median_seconds", "p99_seconds", "worst_seconds", "compile_seconds")
+
+
+def _measure(module: str, device: str, as_json: bool, **settings: Any) -> None:
+    from importlib import import_module
+
+    from coldaisle.hil import configure
+
+    configure(device, cache=False)  # so that compile times are real
+    with progress("Measuring", None):
+        result = getattr(import_module(f"coldaisle.bench.{module}_speed"), f"bench_{module}")(**settings)
+    timings, others = [], []
+    for path, part in _parts(result):
+        if "median_seconds" in part:
+            timings.append(
+                [path or "coldaisle", *(_duration(part.get(key)) for key in TIMES), part.get("peak_memory_mb")]
+            )
+        skipped = (*TIMES, "peak_memory_mb")
+        others += [
+            [f"{path} {key}".strip().replace("_", " "), x]
+            for key, x in part.items()
+            if key not in skipped and not isinstance(x, Mapping)
+        ]
+    columns = ["", "Median", "p99", "Worst", "Compile", "Peak MB"]
+    emit(as_json, result, table("Time per operation", columns, timings), table("Settings and checks", ["", ""], others))
+
+
+def _parts(result: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Mapping[str, Any]]]:
+    yield path, result
+    for key, part in result.items():
+        if isinstance(part, Mapping):
+            yield from _parts(part, f"{path} {key}".strip().replace("_", " "))
+
+
+def _duration(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return (
+        f"{seconds:.3g} s"
+        if seconds >= 0.9995
+        else f"{seconds * 1e3:.3g} ms"
+        if seconds >= 9.995e-4
+        else f"{seconds * 1e6:.3g} µs"
+    )
+
+
+@app.command()
+def mpc(
+    ahus: Ahus = 48,
+    horizon: Annotated[int, Option(min=2, max=96, metavar="L", help="Steps planned.")] = 12,
+    floor: Annotated[
+        Literal["regular", "irregular", "outage"], Option(help="With outage, one fan has tripped.")
+    ] = "regular",
+    batch: Batch = 16,
+    peers: Peers = True,
+    export: Annotated[Path | None, Option(metavar="FILE.npz", help="Save the problems that were timed.")] = None,
+    seed: opt.Seed = 0,
+    device: opt.Device = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """MPC from observation to command, beside DAQP, OSQP and PIQP.
+
+    Example: coldaisle bench mpc --ahus 12 --no-peers
+    """
+    settings = {"horizon": horizon, "variant": floor, "batch": batch, "export": export, "force": force}
+    _measure("mpc", device, as_json, ahus=ahus, peers=peers, seed=seed, **settings)
+
+
+@app.command()
+def twin(
+    ahus: Ahus = 48, batch: Batch = 256, peers: Peers = True, device: opt.Device = "auto", as_json: Json = False
+) -> None:
+    """One step of the twin, beside NumPy.
+
+    Example: coldaisle bench twin --ahus 12
+    """
+    _measure("twin", device, as_json, ahus=ahus, batch=batch, peers=peers)
+
+
+@app.command()
+def identify(
+    ahus: Ahus = 48,
+    hours: Annotated[float, Option(min=3, max=2000, metavar="H", help="Length of the long trace.")] = 168,
+    peers: Peers = True,
+    device: opt.Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Fitting the floor's model, beside NumPy's least squares.
+
+    Example: coldaisle bench identify --hours 24
+    """
+    _measure("identify", device, as_json, ahus=ahus, hours=hours, peers=peers)
+
+
+@app.command()
+def hil(
+    ahus: Ahus = 48,
+    delay: Annotated[float, Option(min=0, max=1, metavar="S", help="Seconds that a device takes per request.")] = 0.005,
+    cycles: Annotated[int, Option(min=2, max=100_000, metavar="N", help="Control steps to time.")] = 200,
+    peers: Peers = True,
+    device: opt.Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """The live loop over Modbus, beside plain pymodbus.
+
+    Example: coldaisle bench hil --ahus 12
+    """
+    _measure("hil", device, as_json, ahus=ahus, delay=delay, cycles=cycles, peers=peers)
+
+
+@app.command("import")
+def import_(
+    rows: Annotated[int, Option(min=1, metavar="N", help="Minutes in the generated log.")] = 525_600,
+    columns: Annotated[int, Option(min=1, metavar="N", help="Points in it.")] = 500,
+    peers: Peers = True,
+    as_json: Json = False,
+) -> None:
+    """Importing a large log, beside pandas. The default size needs 6 GB of temporary disk space.
+
+    Example: coldaisle bench import --rows 10000
+    """
+    _measure("import", "cpu", as_json, rows=rows, columns=columns, peers=peers)

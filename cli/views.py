@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.table import Table
 
-    from coldaisle.identify import Fit, Score
+    from coldaisle.identify import Fit
     from coldaisle.traces.kpis import Kpis
 
 KPI_ROWS = {
@@ -25,6 +25,13 @@ KPI_ROWS = {
     "valve_travel": ("Valve travel, strokes/h", "{:.2f}"),
     "fallback_share": ("Overruled or out of service", "{:.1%}"),
 }
+ERROR_COLUMNS = {
+    "uncalibrated_rmse": "Before",
+    "rmse": "RMSE",
+    "corrected_rmse": "Corrected",
+    "arx_rmse": "ARX",
+    "no_change_rmse": '"No change"',
+}
 
 
 def kpi_table(title: str, runs: Mapping[str, "Kpis"]) -> "Table":
@@ -37,13 +44,15 @@ def kpi_table(title: str, runs: Mapping[str, "Kpis"]) -> "Table":
     return view
 
 
-def score_table(title: str, score: "Score", units: Mapping[str, str] = {}) -> "Table":
+def error_table(title: str, errors: Mapping[str, Any], units: Mapping[str, str]) -> "Table":
+    """`errors` are by kind (the keys of `ERROR_COLUMNS`), then signal, then steps ahead."""
+    kinds = [kind for kind in ERROR_COLUMNS if kind in errors]
     rows = [
-        [name, units.get(name, ""), steps, ours, score.no_change_rmse[name][steps]]
-        for name, errors in score.rmse.items()
-        for steps, ours in errors.items()
+        [name, units.get(name, ""), steps, *(errors[kind][name][steps] for kind in kinds)]
+        for name, ahead in errors.get("rmse", {}).items()
+        for steps in ahead
     ]
-    return table(title, ["Signal", "Unit", "Steps ahead", "RMSE", '"No change"'], rows)
+    return table(title, ["Signal", "Unit", "Steps", *(ERROR_COLUMNS[kind] for kind in kinds)], rows)
 
 
 def fit_result(fit: "Fit") -> dict[str, Any]:
@@ -57,4 +66,4 @@ def fit_views(fit: "Fit", units: Mapping[str, str]) -> list["RenderableType"]:
         notes += ["Not good enough to control with:", *(f"  - {reason}" for reason in fit.refusals)]
     else:
         notes += ["The model passed its checks" + (" for control." if fit.model.is_floor else ".")]
-    return [score_table("Model error on the last 30 %, held out", fit.held_out, units), *notes]
+    return [error_table("Model error on the last 30 %, held out", fit.held_out._asdict(), units), *notes]

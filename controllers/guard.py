@@ -11,7 +11,7 @@ from pydantic import Field
 
 from coldaisle.controllers.interface import Command, Controller, Info, Observation
 from coldaisle.identify.groups import fill
-from coldaisle.mpc.limits import Limits
+from coldaisle.mpc.limits import Limits, LimitsConfig
 from coldaisle.traces import Source
 from coldaisle.traces.kpis import Targets
 from coldaisle.traces.schema import Section
@@ -19,7 +19,6 @@ from coldaisle.twin import Layout
 
 SMOOTHING_SECONDS = 45.0
 MIXING_SECONDS = 600.0  # over which the usual gap between LAT and CAT is averaged
-DP_MARGIN = 1.5  # Pa above its limit at which DP starts to restrain the fan
 
 
 class GuardState(NamedTuple):
@@ -46,7 +45,9 @@ class Guarded(Controller):
     layout: Layout
     cat_limit: np.float32
     ceiling: np.float32
+    reach: np.float32  # K either side of the ceiling, from no restraint to full rate
     dp_limit: np.float32
+    dp_margin: np.float32  # Pa above the limit below which the fan must speed up
     lookahead: np.float32  # steps
     period: np.float32
 
@@ -67,8 +68,8 @@ class Guarded(Controller):
         # A zone shares air with its neighbours, so they help once it is a little hotter.
         projected = jnp.fmax(projected, self.layout.around(projected).max(0) - 0.5)
 
-        heat = (projected - self.ceiling) / ((self.cat_limit - self.ceiling) / 2)
-        suction = 1 - (fill(self.layout, observation.dp_min) - self.dp_limit) / DP_MARGIN
+        heat = (projected - self.ceiling) / self.reach
+        suction = 1 - (fill(self.layout, observation.dp_min) - self.dp_limit) / self.dp_margin
         urgency = jnp.clip(jnp.nan_to_num(jnp.stack([jnp.fmax(heat - 1, suction), heat]), nan=0.0), -1, 1)
         top = jnp.where(projected > self.cat_limit, self.allowed.upper, self.usual.upper)
         least = jnp.minimum(applied + urgency * self.allowed.rate, top)
@@ -93,8 +94,15 @@ class GuardConfig(Section):
     )
 
     def build(
-        self, inner: Controller, targets: Targets, usual: Limits, allowed: Limits, layout: Layout, period: float
+        self, inner: Controller, targets: Targets, limits: LimitsConfig, layout: Layout, period: float, exploring: bool
     ) -> Guarded:
-        ceiling = (targets.cat + targets.cat_limit) / 2
-        numbers = targets.cat_limit, ceiling, targets.dp_limit, max(self.lookahead / period, 1), period
+        """A random walk, which takes no care of its own, is turned back sooner than a controller."""
+        usual, allowed, room = (
+            limits.build(layout.ahus, exploring),
+            limits.build(layout.ahus),
+            targets.cat_limit - targets.cat,
+        )
+        ceiling = targets.cat + room * (0.5 if exploring else 0.7)
+        pressures = targets.dp_limit, 0.3 * (targets.dp - targets.dp_limit)
+        numbers = targets.cat_limit, ceiling, room / 4, *pressures, max(self.lookahead / period, 1), period
         return Guarded(inner, usual, allowed, layout, *map(np.float32, numbers))

@@ -20,6 +20,10 @@ from coldaisle.mpc.modes import Modes
 from coldaisle.mpc.prediction import Estimate, Predictor
 from coldaisle.traces import Source
 
+# K per second at which a cold zone's aim rises to its setpoint. A closing valve gains authority, so a floor warmed
+# at full speed would overshoot toward the limit.
+WARMING = 0.2 / 60
+
 
 class Memory(NamedTuple):
     """The latest observations, in a ring, which wait for `refresh` to learn from them."""
@@ -32,6 +36,7 @@ class Memory(NamedTuple):
 class MpcState(NamedTuple):
     estimate: Estimate
     frame: Float[Array, "signal ahu"]  # the last readings, with stand-ins for missing ones
+    aim: Float[Array, " ahu"]  # the CAT aimed at
     warm: Any
     fallback: Array
     memory: Memory | None
@@ -82,7 +87,7 @@ class Mpc(Controller):
         blank = jnp.full((REFRESH_STEPS + model.lags + 1, len(FLOOR_SIGNALS), ahus), jnp.nan, frame.dtype)
         memory = Memory(blank, jnp.int32(0), Learner.start(model)) if self.learns else None
         warm = self.solver.init(self.horizon, frame[COMMANDS])
-        return MpcState(estimate, frame, warm, self.fallback.init(observation, key), memory)
+        return MpcState(estimate, frame, frame[CAT], warm, self.fallback.init(observation, key), memory)
 
     def problem(self, state: MpcState, observation: Observation) -> tuple[MpcState, Problem]:
         """Take in an observation, and pose the problem that `step` solves."""
@@ -93,11 +98,12 @@ class Mpc(Controller):
         lower, upper = (jnp.where(available, bound, applied) for bound in (self.limits.lower, self.limits.upper))
         # Neighbours help a zone that is not ours to control only when it is short of pressure or too warm.
         dp, cat, lat = self.objective.setpoints
-        content = jnp.stack([jnp.maximum(dp, frame[DP]), jnp.minimum(cat, frame[CAT]), lat])
-        objective = self.objective._replace(setpoints=jnp.where(available, self.objective.setpoints, content))
+        dp = jnp.where(available, dp, jnp.maximum(dp, frame[DP]))
+        cat = jnp.minimum(cat, jnp.where(available, state.aim + WARMING * self.model.period, frame[CAT]))
+        objective = self.objective._replace(setpoints=jnp.stack([dp, cat, lat]))
         limits = self.limits._replace(lower=lower, upper=upper)
         problem = Problem(self.modes, self.predictor, centre, estimate, objective, limits, applied, frame[EWT])
-        return state._replace(estimate=estimate, frame=frame), problem
+        return state._replace(estimate=estimate, frame=frame, aim=cat), problem
 
     def step(self, state: MpcState, observation: Observation) -> tuple[MpcState, Command, Info]:
         state, problem = self.problem(state, observation)

@@ -1,23 +1,29 @@
 """The loop in real time: sites, simulation, the served twin, live runs and replay."""
 
+from coldaisle.hil.calibrating import calibrate
 from coldaisle.hil.demonstration import demo
 from coldaisle.hil.live import LOCK_STEP, Access, commission, run
+from coldaisle.hil.replaying import driven_twin, shadow
 from coldaisle.hil.roster import make_controller, make_mpc, make_pid
 from coldaisle.hil.runtime import configure
 from coldaisle.hil.served import serve, serve_recording
 from coldaisle.hil.simulation import simulate
 from coldaisle.hil.site import Site, load_site, parse_site
+from coldaisle.hil.sizing import Nameplate, sized
 from coldaisle.hil.stepper import Stepper
 from coldaisle.hil.template import site_text, write_site
 
 __all__ = [
     "LOCK_STEP",
     "Access",
+    "Nameplate",
     "Site",
     "Stepper",
+    "calibrate",
     "commission",
     "configure",
     "demo",
+    "driven_twin",
     "load_site",
     "make_controller",
     "make_mpc",
@@ -26,7 +32,9 @@ __all__ = [
     "run",
     "serve",
     "serve_recording",
+    "shadow",
     "simulate",
     "site_text",
+    "sized",
     "write_site",
 ]

@@ -4,6 +4,8 @@ import math
 import time
 from collections.abc import Callable
 
+import numpy as np
+
 LEAST_GAP = 0.7  # periods between writes, so that a late step and the next never add up to one large move
 LATEST_START = 0.5  # periods; a step that cannot start by then is skipped
 POLL_SECONDS = 0.1
@@ -51,3 +53,15 @@ class Clock:
             time.sleep(min(left, POLL_SECONDS))
             if left > POLL_SECONDS:
                 self._check()
+
+
+class RecordedClock(Clock):
+    """Ticks through a recording's own time stamps, without waiting."""
+
+    def __init__(self, times: np.ndarray) -> None:
+        super().__init__(1.0, math.inf)
+        self._times = times
+
+    @property
+    def now(self) -> float:
+        return float(self._times[max(self.tick - 1, 0)])

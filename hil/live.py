@@ -60,7 +60,8 @@ class Commissioned(NamedTuple):
 def connect(site: Site, access: Access) -> Iterator[tuple[Runner, Bridge]]:
     """Connect and, if writing, take over. Control is handed back however the block ends."""
     managed, interlock = access.managed(site), Interlock(site.modbus, site.ahus)
-    safe = site.supervisor.safe_command(site.limits.build(1))[:, 0].tolist()
+    limits = site.limits.build(1)
+    safe, least = site.supervisor.safe_command(limits)[:, 0].tolist(), limits.lower[:, 0].tolist()
     try:
         with Signals() as signals, ExitStack() as stack:
 
@@ -74,7 +75,13 @@ def connect(site: Site, access: Access) -> Iterator[tuple[Runner, Bridge]]:
             writable = managed & access.write
             bridge = stack.enter_context(
                 Bridge(
-                    site.modbus, site.ahus, period=site.period, speed=access.speed, writable=writable, safe_command=safe
+                    site.modbus,
+                    site.ahus,
+                    period=site.period,
+                    speed=access.speed,
+                    writable=writable,
+                    safe_command=safe,
+                    least_cooling=least,
                 )
             )
             runner = Runner(site, bridge, Clock(site.period, access.speed, check), managed, access.write)

@@ -46,8 +46,7 @@ def approved(site: Site, model: Fit | str | Path) -> Arx:
 
 
 def guarded(site: Site, controller: Controller, exploring: bool = False) -> Controller:
-    usual, allowed = site.limits.build(site.ahus, exploring), site.limits.build(site.ahus)
-    return site.guard.build(controller, site.targets, usual, allowed, site.graph, site.period)
+    return site.guard.build(controller, site.targets, site.limits, site.graph, site.period, exploring)
 
 
 def make_controller(

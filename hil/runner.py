@@ -20,6 +20,8 @@ from coldaisle.hil.supervisor import Status, Supervisor
 from coldaisle.traces import Event, RunError, TraceWriter
 from coldaisle.traces.kpis import Kpis, Tally
 
+OUTDATED = 0.1  # of full scale between a device's command and its position
+
 
 class Step(NamedTuple):
     """One recorded row, as a view of the run is told of it."""
@@ -146,7 +148,9 @@ class Runner:
             unknown = np.full((len(raw.online), 1), np.nan)
             shown, position = (raw.values.get(key, unknown)[:, 0] for key in (f"{name}_command", name))
             remembered = np.where(raw.remote | np.isnan(position), self._applied[row], position)
-            self._applied[row] = np.where(np.isnan(shown), remembered, shown)
+            # A drive that fell back to a fixed speed still shows the last command that it was sent.
+            outdated = ~raw.remote & (abs(shown - position) > OUTDATED)
+            self._applied[row] = np.where(np.isnan(shown) | outdated, remembered, shown)
         for kind, ahu, message in self._plant.events():
             self._events.append(Event(self._clock.now, kind, ahu, message))
             self._interrupted[ahu if ahu >= 0 else slice(None)] |= kind.startswith("link")

@@ -8,12 +8,14 @@ from coldaisle.traces import InputError
 EXTRAS = {"gpu": "cuda", "tpu": "tpu"}
 
 
-def configure(device: str = "auto") -> str:
+def configure(device: str = "auto", cache: bool = True) -> str:
     """Choose `cpu`, `gpu`, `tpu` or `auto`, and cache compiled programs on disk. Returns the device's name.
 
     JAX's own `JAX_COMPILATION_CACHE_DIR` moves the cache, and `JAX_ENABLE_COMPILATION_CACHE=false` turns it off.
     """
-    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+    if not cache:
+        jax.config.update("jax_enable_compilation_cache", False)
+    elif not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(user_cache_path("coldaisle")))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     try:

@@ -23,6 +23,15 @@ class Block(NamedTuple):
     run: np.ndarray  # [row]; equal for rows that follow each other with no gap
 
 
+def command_column(trace: Trace, name: str) -> str | None:
+    """A floor signal's name in the trace, if it has readings. Feedback stands in for a command that was not logged."""
+    for found in (name, name.removesuffix("_command")):
+        values = trace.signals.get(found, ())
+        if any(not np.isnan(values[row : row + 1000]).all() for row in range(0, len(values), 1000)):
+            return found
+    return None
+
+
 @dataclass
 class Recording:
     """The signals that a model uses. `columns` holds each one's name in the trace, or None if it has none."""
@@ -37,11 +46,8 @@ class Recording:
 
     @staticmethod
     def of_floor(trace: Trace, layout: Layout, period: float, where: dict[str, float]) -> "Recording":
-        """A floor's signals. Fan and valve feedback stand in for commands that were not logged."""
-        columns = [
-            next((found for found in (name, name.removesuffix("_command")) if found in trace.signals), None)
-            for name in FLOOR_SIGNALS
-        ]
+        """A floor's signals, with stand-ins for missing readings."""
+        columns = [command_column(trace, name) for name in FLOOR_SIGNALS]
         for name, column in zip(FLOOR_SIGNALS, columns, strict=True):
             if column is None and name in ("dp", "cat", "fan_command", "valve_command"):
                 raise InputError(
@@ -79,6 +85,9 @@ class Recording:
             length = min(rows + lags, stop - first) + ahead
             yield self._block(slice(first, min(first + length, stop)), length)
 
+    def whole(self) -> Block:
+        return self._block(slice(0, len(self.trace.time)), len(self.trace.time))
+
     def _block(self, rows: slice, length: int) -> Block:
         time = self.trace.time[rows]
         frames = np.zeros((length, len(self.columns), self.ahus))
@@ -87,7 +96,7 @@ class Recording:
             if name:
                 frames[: len(time), i] = self.trace.signals[name][rows].reshape(len(time), -1)
         frames[np.isinf(frames)] = np.nan
-        if self.layout is None:
+        if self.layout is None or self.ahus == 1:
             self._drop_spikes(frames[:, : self.outputs], rows.start)
         measured = ~np.isnan(frames)
         if self.layout and not measured.all():

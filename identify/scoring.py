@@ -38,10 +38,14 @@ def score(model: Arx, trace: Trace, steps: Sequence[int] = STEPS, where: dict[st
     return score_rows(model, recording, 0, len(trace.time), steps)
 
 
-def score_rows(model: Arx, recording: Recording, start: int, stop: int, steps: Sequence[int] = STEPS) -> Score:
-    """Score the predictions of rows `start:stop`."""
+def check_steps(steps: Sequence[int]) -> None:
     if not 1 <= min(steps) <= max(steps) <= MAX_STEPS:
         raise InputError(f"--steps must lie between 1 and {MAX_STEPS}")
+
+
+def score_rows(model: Arx, recording: Recording, start: int, stop: int, steps: Sequence[int] = STEPS) -> Score:
+    """Score the predictions of rows `start:stop`."""
+    check_steps(steps)
     lags, outputs, far = model.lags, len(model.outputs), max(steps)
     squares, counts = np.zeros((2, len(steps), outputs)), np.zeros((len(steps), outputs))
     stride = math.ceil((stop - start) * recording.ahus / MAX_WINDOWS)

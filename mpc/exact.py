@@ -104,7 +104,7 @@ class Exact(Solver):
             damped = _invert(hessian + jnp.diag(penalty[0]) + difference.T @ (penalty[1][:, None] * difference))
             # A residual hides an error as many times larger as the penalty outweighs the cost's flattest direction.
             hidden = (on_rate * typical(difference @ h_inverse @ difference.T)).max()
-            tolerance = jnp.maximum(self.tolerance / jnp.maximum(hidden / 4, 1), 1e-6)
+            tolerance = jnp.maximum(self.tolerance / jnp.maximum(hidden / 4, 1), self.tolerance / 300)
         matrices = map(modes_last, (gradient, inverse, damped))
         return replace(self, factors=Factors._make([*matrices, penalty[..., None], tolerance]))
 

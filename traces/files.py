@@ -1,12 +1,14 @@
 """What every output and every HDF5 file shares: no overwriting by accident, a kind, and a format version."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import h5py
+import numpy as np
 
 from coldaisle.traces.errors import InputError
 
@@ -41,6 +43,12 @@ def replacing(path: str | Path, force: bool = False) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_arrays(path: str | Path, arrays: Mapping[str, Any], force: bool = False) -> None:
+    """Save arrays for other programs, as NumPy's .npz."""
+    with replacing(path, force) as scratch, scratch.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
 
 
 def create_hdf5(path: Path, kind: str) -> h5py.File:

@@ -1,5 +1,6 @@
 """A recording in memory, and the names and units of a floor's signals."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple
@@ -90,6 +91,9 @@ class Trace:
                 return found[0]
         known = ", ".join(list(self.signals)[:40])
         raise InputError(f"{self.origin}: has no signal '{name.strip()}'. Choose from: {known}")
+
+    def units_of(self, names: Iterable[str]) -> dict[str, str]:
+        return {name: self.units.get(self.find(name), "") for name in names}
 
     def rows(self, rows: slice) -> "Trace":
         """The same signals over fewer rows."""

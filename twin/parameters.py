@@ -13,6 +13,7 @@ WATER_HEAT = 4.186
 
 
 Positive = Annotated[tuple[Annotated[float, Field(gt=0, le=1e6)], ...], PER_AHU]
+Ratio = Annotated[tuple[Annotated[float, Field(gt=1, le=1e6)], ...], PER_AHU]
 Share = Annotated[tuple[Annotated[float, Field(ge=0, le=1)], ...], PER_AHU]
 
 
@@ -64,7 +65,7 @@ class TwinConfig(Section):
     fan_pressure: Positive = Field((550.0,), description="Pa that stall the fan at full speed")
     fan_lag: Positive = Field((12.0,), description="s")
     water_flow: Positive = Field((8.0,), description="kg/s with the valve open")
-    valve_range: Positive = Field((30.0,), description="rangeability of the equal-percentage valve")
+    valve_range: Ratio = Field((30.0,), description="rangeability of the equal-percentage valve")
     valve_authority: Share = Field((0.5,), description="the open valve's share of the branch's pressure drop")
     valve_stroke: Positive = Field((90.0,), description="s from shut to open")
     valve_stiction: Share = Field((0.003,), description="smallest move that the valve makes")

@@ -1,0 +1,62 @@
+"""What every speed benchmark shares: timing, memory, and the shape of a result."""
+
+import importlib
+import os
+import platform
+import sys
+from collections.abc import Callable, Iterable
+from time import perf_counter
+from types import ModuleType
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from coldaisle.traces import InputError
+
+T = TypeVar("T")
+Result = dict[str, Any]
+
+
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    """What `work` returns, and the seconds until it was ready."""
+    began = perf_counter()
+    result = jax.block_until_ready(work())
+    return result, perf_counter() - began
+
+
+def repeated(work: Callable[[], object], times: int) -> list[float]:
+    return [timed(work)[1] for _ in range(times)]
+
+
+def spread(seconds: Iterable[float]) -> Result:
+    """The median, the 99th percentile and the worst, with the process's peak memory so far."""
+    median, p99, worst = np.percentile(list(seconds), [50, 99, 100]).tolist()
+    return {"median_seconds": median, "p99_seconds": p99, "worst_seconds": worst, "peak_memory_mb": peak_memory_mb()}
+
+
+def peak_memory_mb() -> float | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def machine() -> Result:
+    device = jax.numpy.zeros(()).device
+    return {
+        "device": device.device_kind,
+        "cores": os.cpu_count(),
+        "jax": jax.__version__,
+        "python": platform.python_version(),
+    }
+
+
+def peer(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise InputError(
+            f"{name} is not installed; run `pip install '.[bench]'` in the checkout, or pass --no-peers"
+        ) from None

@@ -1,0 +1,117 @@
+"""`coldaisle replay`: the four things that can be done with a recording."""
+
+import tempfile
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from coldaisle.cli import options as opt
+from coldaisle.cli.common import Force, Json, TraceFile, emit, fail, progress, table
+from coldaisle.cli.floor import announcer
+from coldaisle.cli.views import error_table, kpi_table
+
+if TYPE_CHECKING:
+    from coldaisle.hil import Site
+    from coldaisle.traces import Trace
+
+
+def replay(
+    trace: TraceFile,
+    model: opt.ModelFile = None,
+    site: opt.SiteOption = None,
+    steps: opt.Steps = None,
+    where: opt.Where = None,
+    controller: Annotated[
+        str | None, Option(metavar="NAME", help="Run this controller in shadow on the recording.")
+    ] = None,
+    drive: Annotated[
+        bool, Option("--drive", help="Run it on the twin instead, under the recorded load and water.")
+    ] = False,
+    out: Annotated[Path | None, Option(metavar="TRACE", help="Keep the controller's run.")] = None,
+    solver: opt.SolverName = None,
+    serve: Annotated[bool, Option("--serve", help="Serve the recording as the site's Modbus devices.")] = False,
+    speed: opt.Speed = None,
+    host: opt.Host = None,
+    port: opt.Port = None,
+    seed: opt.Seed = 0,
+    device: opt.Device = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Score a model (--model) or a site's twin (--site) over a recording, try a --controller on it, or --serve it.
+
+    Example: coldaisle replay explore.h5 --model model.h5 --steps 1 --steps 60
+    """
+    from coldaisle.traces import read_trace
+    from coldaisle.traces.files import claim
+
+    if serve and (controller or drive or model):
+        fail("--serve takes no --controller, --drive or --model")
+    if out and not (controller or drive):
+        fail("--out keeps a controller's run; add --controller")
+    if model and not (controller or drive):
+        return _score_model(trace, model, steps, opt.conditions(where), as_json)
+    if not (site or controller or drive or serve):
+        fail("say what to do: --model MODEL, --site SITE, --controller NAME or --serve")
+
+    from coldaisle import hil
+    from coldaisle.hil.site import site_of
+    from coldaisle.identify.playback import score_twin
+
+    recorded = read_trace(trace)
+    floor = hil.load_site(site) if site else site_of(recorded)
+    if serve:
+        served = hil.serve_recording(
+            floor.served_at(host, port), recorded, opt.chosen_speed(speed, False), ready=announcer(as_json)
+        )
+        return emit(as_json, served._asdict(), f"Served {served.hours:.2f} h of {trace}.")
+    hil.configure(device)
+    if not (controller or drive):
+        errors = score_twin(floor.build_twin(recorded.period), recorded, steps or (1, 12, 60), opt.conditions(where))
+        return emit(as_json, errors, error_table("Twin's error over the recording", errors, recorded.units))
+    with tempfile.TemporaryDirectory() as folder:
+        path = claim(out or Path(folder, "run.h5"), force, inputs=[trace, model, site])
+        settings = {"model": model, "solver": solver, "seed": seed, "force": force}
+        return (_drive if drive else _shadow)(floor, recorded, controller or "pid", path, settings, as_json)
+
+
+def _score_model(trace: Path, model: Path, steps: list[int] | None, where: dict[str, float], as_json: bool) -> None:
+    from coldaisle.identify import read_model, score
+    from coldaisle.traces import open_trace
+
+    fitted = read_model(model).model
+    with open_trace(trace) as recorded:
+        began = perf_counter()
+        result = score(fitted, recorded, steps or (1, 12), where)._asdict() | {"seconds": perf_counter() - began}
+        units = recorded.units_of(result["rmse"])
+    timing = f"{result['windows']:,} windows in {result['seconds']:.2g} s."
+    emit(as_json, result | {"units": units}, error_table("Model's error over the recording", result, units), timing)
+
+
+def _drive(
+    site: "Site", recorded: "Trace", controller: str, out: Path, settings: dict[str, Any], as_json: bool
+) -> None:
+    from coldaisle import hil
+
+    twin, hours = hil.driven_twin(site, recorded)
+    with progress("Simulating", hours) as advance:
+        kpis = hil.simulate(site, controller, hours, out, twin=twin, advance=advance, **settings)
+    emit(as_json, kpis._asdict(), kpi_table(f"The twin under {kpis.hours:.4g} recorded hours", {controller: kpis}))
+
+
+def _shadow(
+    site: "Site", recorded: "Trace", controller: str, out: Path, settings: dict[str, Any], as_json: bool
+) -> None:
+    from coldaisle import hil
+    from coldaisle.hil.replaying import shadow_figures
+
+    with progress("Replaying", len(recorded.time)) as advance:
+        outcome = hil.shadow(site, recorded, controller, out, watch=lambda _: advance(1), **settings)
+    figures = shadow_figures(out) | {"fallback_share": outcome.kpis.fallback_share}
+    emit(
+        as_json,
+        figures,
+        table(f"{controller} in shadow", ["", ""], [[key.replace("_", " "), x] for key, x in figures.items()]),
+    )

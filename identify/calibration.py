@@ -1,0 +1,188 @@
+"""Fitting the twin's physical parameters to a recording, by differentiating through its rollout.
+
+Levenberg-Marquardt minimises the weighted errors plus a prior: each parameter's floor-wide value lies within a
+factor of two or so of the site's, and the AHUs scatter about it by an amount that is learned from the data. The
+curvature at the optimum says how well each value is known.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jaxtyping import Array, Float
+
+from coldaisle.identify.playback import Playback, play
+from coldaisle.twin import Twin
+
+WATER_SIDE = ("water_flow", "valve_range", "valve_authority", "coil_ua", "ewt")
+FITTED = (
+    *("air_flow", "fan_power", "fan_lag", "coil_lag", "duct_delay", "aisle_lag", "rack_lag", "return_lag"),
+    *(
+        "server_flow",
+        "server_idle_flow",
+        "leakage",
+        "pressure_spread",
+        "aisle_conductance",
+        "row_conductance",
+        "mixing",
+    ),
+    *WATER_SIDE,
+)
+BOUNDS = {"valve_range": (1.5, 1e4)} | dict.fromkeys(
+    ("valve_authority", "server_idle_flow", "aisle_conductance", "row_conductance"), (0, 1)
+)
+EWT_SCALE = 10.0  # K per unit of its unknown; the others are logarithms of a ratio
+PRIOR, FIRST_SCATTER, LEAST_SCATTER, FARTHEST = 0.7, 0.1, 0.005, 4.0
+# By output: the least noise to assume, and the offset that a sound sensor may have.
+NOISE = np.array([0.05, 0.01, 0.01, 0.01, 0.002, 0.02, 0.02])
+OFFSET = np.array([0.15, 0.07, 0.07, 0.07, 0.002, 0.02, 0.02])
+DETERMINED = 0.02  # standard error, relative; so 5 % is two and a half of them
+ITERATIONS = 30
+REACH = 12  # AHUs this far apart in number hardly feel each other, so one derivative serves both
+
+Unknowns = Float[np.ndarray, "parameter ahu"]
+
+
+class Estimate(NamedTuple):
+    """One parameter, and how well the data fix it: `per AHU`, only as a `floor mean`, or `undetermined`."""
+
+    values: Float[np.ndarray, " ahu"]
+    start: float
+    error: float  # standard error of the worst AHU's value, relative
+    mean_error: float
+    status: str
+
+
+def adjusted(twin: Twin, unknowns: Unknowns) -> Twin:
+    p, changes = twin.parameters, dict(zip(FITTED, unknowns, strict=True))
+    scenario = twin.scenario._replace(ewt=twin.scenario.ewt + EWT_SCALE * changes.pop("ewt"))
+    values = {name: jnp.clip(getattr(p, name) * jnp.exp(x), *BOUNDS.get(name, (0, 1e6))) for name, x in changes.items()}
+    return replace(twin, parameters=p._replace(**values), scenario=scenario)
+
+
+class Weights(NamedTuple):
+    """Whitening of the errors. Each sensor's mean error counts for little, since it may be the sensor's own offset."""
+
+    scored: np.ndarray
+    scale: Float[np.ndarray, "output 1"]
+    discount: Float[np.ndarray, "output ahu"]
+
+    @staticmethod
+    def of(errors: np.ndarray, scored: np.ndarray) -> "Weights":
+        counts, errors = np.maximum(scored.sum(0), 1), np.where(scored, errors, 0)
+        varying = np.where(scored, errors - errors.sum(0) / counts, 0)
+        variance = (varying**2).sum((0, 2)) / counts.sum(1) + NOISE**2
+        # Errors that persist from row to row tell less than their number suggests.
+        lagged = sum((1 - k / 21) * (varying[k:] * varying[:-k]).sum((0, 2)) for k in range(1, 21)) / counts.sum(1)
+        variance = (variance + 2 * np.maximum(lagged, 0))[:, None]
+        kept = (1 + counts * OFFSET[:, None] ** 2 / variance) ** -0.5
+        return Weights(scored, np.float32(variance**-0.5), np.float32((1 - kept) / counts))  # type: ignore[arg-type]
+
+    def __call__(self, errors: Array) -> Array:
+        errors = jnp.where(self.scored, errors, 0)
+        return self.scale * jnp.where(self.scored, errors - self.discount * errors.sum(0), 0)
+
+
+@jax.jit
+def _errors(twin: Twin, recorded: Playback, unknowns: Unknowns) -> Array:
+    return play(adjusted(twin, unknowns), recorded) - jnp.nan_to_num(recorded.outputs)
+
+
+@jax.jit
+def _zone_products(
+    twin: Twin, recorded: Playback, unknowns: Unknowns, weights: Weights, directions: Array
+) -> tuple[Array, Array]:
+    """For each zone, J'J and J'r, where J holds the derivatives of its errors along `directions`."""
+
+    def along(direction: Array) -> tuple[Array, Array]:
+        return jax.jvp(lambda x: weights(_errors(twin, recorded, x)), (unknowns,), (direction,))
+
+    errors, slopes = jax.vmap(along, out_axes=(None, 0))(directions)
+    slopes, errors = slopes.reshape(len(slopes), -1, slopes.shape[-1]), errors.reshape(-1, errors.shape[-1])
+    return jnp.einsum("ina,jna->aij", slopes, slopes, precision="highest"), (slopes * errors).sum(1).T
+
+
+def _normal_equations(
+    twin: Twin, recorded: Playback, unknowns: Unknowns, weights: Weights
+) -> tuple[np.ndarray, np.ndarray]:
+    """Every `REACH`-th AHU is perturbed at once, and each zone's response is credited to the nearest of them."""
+    count, ahus = unknowns.shape
+    colours, ahu = min(REACH, ahus), np.arange(ahus)
+    members = ahu % colours == np.arange(colours)[:, None]
+    directions = (np.eye(count)[:, None, :, None] * members[:, None]).reshape(-1, count, ahus)
+    products, moments = map(np.asarray, _zone_products(twin, recorded, unknowns, weights, np.float32(directions)))
+    curvature, slope = np.zeros((unknowns.size, unknowns.size)), np.zeros(unknowns.size)
+    for zone in ahu:
+        places = (ahus * np.arange(count)[:, None] + np.where(members, abs(ahu - zone), ahus).argmin(1)).ravel()
+        curvature[np.ix_(places, places)] += products[zone]
+        slope[places] += moments[zone]
+    # Float32 rounding can leave the products a hair short of positive semi-definite.
+    curvature[np.diag_indices_from(curvature)] *= 1 + 1e-5
+    return curvature, slope
+
+
+def _prior(scatter: np.ndarray, ahus: int) -> np.ndarray:
+    return scipy.linalg.block_diag(*(np.linalg.inv(PRIOR**2 + s**2 * np.eye(ahus)) for s in scatter))
+
+
+def fit_twin(
+    twin: Twin, recorded: Playback, advance: Callable[[float], None] = lambda n: None
+) -> tuple[Twin, dict[str, Estimate]]:
+    """The twin that best explains `recorded`, and what that says of each parameter. `advance` counts iterations."""
+    ahus, scored = twin.layout.ahus, recorded.scored
+    unknowns, scatter, damping = np.zeros((len(FITTED), ahus), np.float32), np.full(len(FITTED), FIRST_SCATTER), 1e-2
+    recorded = jax.device_put(recorded)
+    for _ in range(ITERATIONS):
+        weights, prior = Weights.of(np.asarray(_errors(twin, recorded, unknowns)), scored), _prior(scatter, ahus)
+        curvature, slope = _normal_equations(twin, recorded, unknowns, weights)
+        curvature, slope = curvature + prior, slope + prior @ unknowns.ravel()
+
+        def cost(x: np.ndarray, weights: Weights = weights, prior: np.ndarray = prior) -> float:
+            return float(
+                (np.asarray(weights(_errors(twin, recorded, x)), float) ** 2).sum() + x.ravel() @ prior @ x.ravel()
+            )
+
+        before, gain = cost(unknowns), 0.0
+        while damping < 1e3:
+            factor = scipy.linalg.cho_factor(curvature + damping * np.diag(np.diag(curvature)))
+            step = np.clip(scipy.linalg.cho_solve(factor, -slope).reshape(unknowns.shape), -1, 1)
+            trial = np.clip(unknowns + step, -FARTHEST, FARTHEST).astype(np.float32)
+            if (gain := before - cost(trial)) > 0:
+                unknowns, damping = trial, damping / 10
+                break
+            damping = max(damping * 10, 1e-6)
+        covariance = np.einsum("iaib->iab", scipy.linalg.inv(curvature).reshape(*unknowns.shape, *unknowns.shape))
+        variance, mean_variance = np.einsum("iaa->ia", covariance), covariance.mean((1, 2))
+        if damping < 1e-4:  # near the optimum, where the AHUs' differences mean something
+            scatter = _scatter(unknowns, variance - mean_variance[:, None], scatter)
+        advance(1)
+        if not gain > 0.2 * ahus and not 1e-6 < damping < 1e3:
+            break
+
+    fitted = adjusted(twin, unknowns)
+    estimates = {}
+    for i, name in enumerate(FITTED):
+        if name == "ewt" and "ewt" in recorded.present:
+            continue
+        start, values = (t.scenario.ewt[0] if name == "ewt" else getattr(t.parameters, name) for t in (twin, fitted))
+        error, mean_error = float(variance[i].max() ** 0.5), float(mean_variance[i] ** 0.5)
+        status = "per AHU" if error <= DETERMINED else "floor mean" if mean_error <= DETERMINED else "undetermined"
+        if name in WATER_SIDE and "ewt" not in recorded.present:  # colder water and a weaker coil look alike
+            status = "undetermined"
+        estimates[name] = Estimate(np.asarray(values), float(start.mean()), error, mean_error, status)
+    return fitted, estimates
+
+
+def _scatter(unknowns: Unknowns, variance: np.ndarray, scatter: np.ndarray) -> np.ndarray:
+    """MacKay's update: the squared differences between AHUs, over the number of them that the data determine.
+
+    One imagined difference of the first size keeps the scatter wide where the data say nothing.
+    """
+    ahus = unknowns.shape[1]
+    determined = np.maximum(ahus - 1 - variance.sum(1) / scatter**2, 0)
+    squares = ((unknowns - unknowns.mean(1, keepdims=True)) ** 2).sum(1)
+    return np.clip(np.sqrt((squares + FIRST_SCATTER**2 / 10) / (determined + 1 / 10)), LEAST_SCATTER, PRIOR)

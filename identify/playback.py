@@ -1,0 +1,167 @@
+"""The twin's physics driven by a recording: its commands, load and water temperature."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from coldaisle.identify.recording import Recording, command_column
+from coldaisle.identify.scoring import Errors, check_steps
+from coldaisle.traces import InputError, Trace
+from coldaisle.twin import Drivers, FloorState, Twin, floor, room
+
+OUTPUTS = ("dp", "cat", "lat", "eat", "fan", "fan_power", "water_flow")
+INPUTS = ("fan_command", "valve_command", "load", "ewt")
+DP, CAT, LAT, EAT, FAN = range(5)
+LEAD_IN_SECONDS = 600.0  # at the start of each unbroken stretch, the twin is steered by the readings and not scored
+RECENT_ROWS = 3
+HELD = 1e6  # s; a lag so long that its state stays where it is put
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Playback:
+    """The usable rows of a recording.
+
+    Without load or CAT the heat's path through the room cannot be followed, so a measured EAT becomes an input
+    (`open_loop`), and only the AHU is modelled. Inputs that are missing altogether come from the site's scenario.
+    """
+
+    outputs: Float[np.ndarray, "row output ahu"]  # NaN where not measured
+    inputs: Float[np.ndarray, "row input ahu"]
+    age: np.ndarray  # [row]; rows since the stretch began
+    rows: np.ndarray  # [row]; where each lies in the trace
+    lead_in: int = jax.tree.static()
+    present: frozenset[str] = jax.tree.static()
+    open_loop: bool = jax.tree.static()
+
+    @staticmethod
+    def of(trace: Trace, twin: Twin, where: dict[str, float] | None = None) -> "Playback":
+        names = (*OUTPUTS, *INPUTS)
+        columns = [command_column(trace, name) for name in names]
+        present = frozenset(name for name, column in zip(names, columns, strict=True) if column)
+        if not (set(INPUTS[:2]) <= present and {"cat", "lat"} & present):
+            raise InputError(
+                f"{trace.origin}: the twin needs fan_command, valve_command, and cat or lat; import the log with --map"
+            )
+        open_loop = "eat" in present and not {"load", "cat"} <= present
+        block = Recording(
+            trace, columns, len(OUTPUTS), float(twin.period), jax.device_get(twin.layout), where or {}
+        ).whole()
+        outputs = np.where(
+            block.measured & np.array([name in present for name in names])[:, None], block.frames, np.nan
+        )
+        outputs, inputs = outputs[:, : len(OUTPUTS)], block.frames[:, len(OUTPUTS) :]
+        if open_loop:
+            outputs[:, EAT] = block.frames[:, EAT]
+        needed = np.concatenate([inputs, outputs[:, EAT : EAT + open_loop]], axis=1)
+        rows = np.flatnonzero(block.selected.all((1, 2)) & ~np.isnan(needed).any((1, 2)))
+        lead_in = max(round(LEAD_IN_SECONDS / float(twin.period)), RECENT_ROWS)
+        everything = Playback(
+            np.float32(outputs), np.float32(inputs), block.run, np.arange(len(outputs)), lead_in, present, open_loop
+        )  # type: ignore[arg-type]
+        usable = everything._stretches(rows, np.diff(block.run[rows], prepend=-1) != 0)
+        if not usable.scored.any():
+            raise InputError(
+                f"{trace.origin}: has no stretch of over {lead_in} complete, evenly spaced rows; record for longer"
+            )
+        return usable
+
+    def only(self, keep: Bool[np.ndarray, " row"]) -> "Playback":
+        return self._stretches(np.flatnonzero(keep), self.age[keep] == 0)
+
+    def _stretches(self, kept: np.ndarray, begins: np.ndarray) -> "Playback":
+        place = np.arange(len(kept))
+        age = place - np.maximum.accumulate(np.where(begins | (np.diff(kept, prepend=-2) > 1), place, 0))
+        return replace(self, outputs=self.outputs[kept], inputs=self.inputs[kept], age=age, rows=self.rows[kept])
+
+    @property
+    def scored(self) -> Bool[np.ndarray, "row output ahu"]:
+        """Which readings the twin has to predict."""
+        predicted = np.array([not (self.open_loop and name == "eat") for name in OUTPUTS])
+        return ~np.isnan(self.outputs) & (self.age >= self.lead_in)[:, None, None] & predicted[:, None]
+
+
+@jax.jit
+def play(twin: Twin, recorded: Playback) -> Float[Array, "row output ahu"]:
+    """What the twin would have read at each row. After a stretch's lead-in it sees no reading of its outputs."""
+    p, ones = twin.parameters, jnp.ones(twin.layout.ahus)
+    if recorded.open_loop:
+        p = p._replace(return_lag=HELD * ones)
+    if not {"dp", "load"} & recorded.present:  # nothing is known of the room's air flow
+        p = p._replace(pressure_lag=HELD * ones)
+    twin = replace(twin, parameters=p)
+
+    def known(reading: Array, otherwise: Array) -> Array:
+        return jnp.where(jnp.isnan(reading), otherwise, reading)
+
+    def step(state: FloorState, row: tuple[Array, ...]) -> tuple[FloorState, Array]:
+        seen, before, now, age = row
+        # A meter shows the servers' fans too, which the twin adds for itself.
+        load = (
+            now[2] / room.servers(p, ones, state.cat)[1]
+            if "load" in recorded.present
+            else p.it_power * twin.scenario.load[0]
+        )
+        drivers = Drivers(load, now[3] if "ewt" in recorded.present else twin.scenario.ewt[0], ones, ones, ones)
+        if recorded.open_loop:
+            state = state._replace(eat=(state.eat + seen[EAT]) / 2)
+        state = twin.advance(state, before[:2], drivers)
+
+        guess = floor.rough_start(p, drivers, known(seen[CAT], known(seen[LAT], 24 * ones)), known(seen[DP], 0 * ones))
+        guess = guess._replace(fan=now[0], valve=now[1])
+        state = jax.tree.map(lambda first, later: jnp.where(age == 0, first, later), guess, state)
+        steer = jnp.where(age < recorded.lead_in, seen, jnp.nan)
+        eat = seen[EAT] if recorded.open_loop else known(steer[EAT], state.eat)
+        state = state._replace(
+            lat=known(steer[LAT], state.lat),
+            cat=known(steer[CAT], state.cat),
+            eat=eat,
+            rack=state.rack + (eat - state.eat) / 2 * (not recorded.open_loop),  # racks have no sensor
+        )
+        flow = floor.flows(p, state, drivers)
+        return state, jnp.stack([state.dp, state.cat, state.lat, state.eat, state.fan, flow.fan_power, flow.water])
+
+    start = floor.rough_start(p, Drivers(p.it_power, 20 * ones, ones, ones, ones), 24 * ones, 0 * ones)
+    return jax.lax.scan(
+        step, start, (recorded.outputs, jnp.roll(recorded.inputs, 1, axis=0), recorded.inputs, recorded.age)
+    )[1]
+
+
+def forecast_errors(
+    recorded: Playback, played: np.ndarray, steps: Sequence[int], arx: dict[int, np.ndarray] | None = None
+) -> dict[str, Errors]:
+    """RMSE of DP, CAT, LAT and EAT some steps ahead, all over the same windows.
+
+    `rmse` is of the twin running free, `corrected_rmse` of the twin shifted by its mean error over the last three
+    rows known, and `arx_rmse` of the predictions in `arx`, by steps ahead and target row.
+    """
+    check_steps(steps)
+    seen, scored, rows = recorded.outputs[:, :4], recorded.scored[:, :4], np.arange(len(played))
+    error = seen - played[:, :4]
+    recent = sum(np.roll(error, k, axis=0) for k in range(RECENT_ROWS)) / RECENT_ROWS
+    errors: dict[str, Errors] = {}
+    for ahead in steps:
+        origin = (rows - ahead) % len(rows)
+        misses = {"rmse": error, "corrected_rmse": error - recent[origin], "no_change_rmse": seen - seen[origin]}
+        misses |= {"arx_rmse": seen - arx[ahead]} if arx else {}
+        good = scored & (recorded.age - ahead >= recorded.lead_in + RECENT_ROWS - 1)[:, None, None]
+        good &= ~np.isnan(list(misses.values())).any(0)
+        for key, miss in misses.items():
+            for i in np.flatnonzero(scored.any((0, 2))):
+                values = miss[:, i][good[:, i]].astype(float)
+                errors.setdefault(key, {}).setdefault(OUTPUTS[i], {})[ahead] = (
+                    float(np.sqrt(np.mean(values**2))) if len(values) else np.nan
+                )
+    return errors
+
+
+def score_twin(
+    twin: Twin, trace: Trace, steps: Sequence[int] = (1, 12, 60), where: dict[str, float] | None = None
+) -> dict[str, Errors]:
+    """Score a twin over a whole recording. Its period must be the trace's."""
+    recorded = Playback.of(trace, twin, where)
+    return forecast_errors(recorded, np.asarray(play(twin, recorded)), steps)
