@@ -6,14 +6,13 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from coldaisle.bench import qp
 from coldaisle.bench.timing import Result, machine, peer, repeated, spread, timed
-from coldaisle.bench.workload import STEPS, Moment, Variant, bench_site, closed_loop, learned_model
-from coldaisle.controllers import REFRESH_STEPS, Mpc, rollout, see, settled
-from coldaisle.hil import Site, Stepper, make_mpc, make_pid
+from coldaisle.bench.workload import STEPS, Moment, Variant, bench_site, closed_loop, learned_model, time_closed_loops
+from coldaisle.controllers import REFRESH_STEPS, Mpc
+from coldaisle.hil import Site, Stepper, make_mpc
 from coldaisle.mpc import Exact, Trajectory
 from coldaisle.mpc.exact import quadratic
 from coldaisle.traces import InputError
@@ -64,7 +63,7 @@ def bench_mpc(
     result = {"ahus": ahus, "horizon": horizon, "floor": variant, "steps": STEPS, **machine(), **spread(seconds)}
     result |= {"compile_seconds": compile_seconds, "new_model": spread(repeated(lambda: mpc.retuned(model=model), 20))}
     result["online_update"] = _time_refresh(mpc, moments)
-    result["batch"] = _time_batch(site, mpc, batch)
+    result["batch"] = time_closed_loops(site, replace(mpc, learns=False), batch)
 
     ours, best = _solve_all(mpc, moments), _solve_in_float64(mpc, moments)
     result |= _accuracy(commands, best.plans) | {"median_iterations": float(np.median(ours.iterations))}
@@ -83,10 +82,11 @@ def bench_mpc(
 
 def _time_steps(mpc: Mpc, moments: list[Moment]) -> tuple[np.ndarray, list[float]]:
     """From a NumPy observation to a NumPy command, as in a live run."""
-    stepper, commands, seconds = Stepper(mpc), [], []
+    stepper, current, commands, seconds = Stepper(mpc), mpc.objective, [], []
     Stepper(mpc).step(moments[0].observation)
     for objective, observation in moments:
-        stepper.controller = replace(mpc, objective=objective)
+        if objective is not current:
+            stepper.controller, current = replace(mpc, objective=objective), objective
         began = perf_counter()
         command, _ = stepper.step(observation)
         seconds.append(perf_counter() - began)
@@ -100,26 +100,8 @@ def _time_refresh(mpc: Mpc, moments: list[Moment]) -> Result:
     for step, moment in enumerate(moments, 1):
         stepper.step(moment.observation)
         if step % REFRESH_STEPS == 0:
-            seconds.append(timed(lambda: (stepper.tidy(), stepper.controller))[1] / REFRESH_STEPS)  # type: ignore[func-returns-value]
+            seconds.append(timed(stepper.tidy)[1] / REFRESH_STEPS)
     return spread(seconds)
-
-
-def _time_batch(site: Site, mpc: Mpc, floors: int) -> Result:
-    """Twin, sensors and solver for many floors at once, through the same load and water steps, with one model."""
-    twin, frozen, pid = site.build_twin(), replace(mpc, learns=False), make_pid(site)
-
-    def one(seed: jax.Array) -> tuple[jax.Array, ...]:
-        floor = settled(twin, pid, seed)
-        return floor, frozen.init(see(twin, floor), jax.random.key(seed))
-
-    def run(floor: Any, state: Any) -> tuple[jax.Array, ...]:
-        rows = rollout(twin, frozen, floor, state, STEPS // REFRESH_STEPS, learn=False)[-1]
-        return rows["cat"].max(), rows["dp"].min(), rows["source"].max()
-
-    start, batched = jax.jit(jax.vmap(one))(jnp.arange(floors)), jax.jit(jax.vmap(run))
-    first = timed(lambda: batched(*start))[1]
-    seconds = repeated(lambda: batched(*start), 3)
-    return {"floors": floors, **spread(x / (floors * STEPS) for x in seconds), "compile_seconds": first - min(seconds)}
 
 
 @jax.jit

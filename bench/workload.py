@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 
-from coldaisle.controllers import REFRESH_STEPS, Floor, Mpc, Observation, rollout, see, settled
+from coldaisle.bench.timing import Result, per_floor_step
+from coldaisle.controllers import REFRESH_STEPS, Controller, Floor, Mpc, Observation, rollout, see, settled
+from coldaisle.controllers.compiling import batched
 from coldaisle.hil import Site, Stepper, make_controller, make_pid
 from coldaisle.identify import Arx, fit_floor
 from coldaisle.mpc import LimitsConfig, MpcConfig, Tracking
@@ -89,3 +91,19 @@ def closed_loop(site: Site, mpc: Mpc, seed: int) -> Iterator[tuple[Moment, np.nd
         command, _ = stepper.step(observation)
         yield Moment(objective, observation), command
         floor = Floor(advance(twin, floor.twin, command), jax.device_put(command))
+
+
+def time_closed_loops(site: Site, controller: Controller, floors: int) -> Result:
+    """Twin, sensors and controller for many floors at once, each with its own noise, through the site's events."""
+
+    def start(shared: tuple[Twin, Controller], seed: jax.Array) -> tuple[Floor, Any]:
+        floor = settled(shared[0], make_pid(site), seed)
+        return floor, shared[1].init(see(shared[0], floor), jax.random.key(seed))
+
+    def run(shared: tuple[Twin, Controller], own: tuple[Floor, Any]) -> tuple[jax.Array, ...]:
+        rows = rollout(*shared, *own, STEPS // REFRESH_STEPS, learn=False)[-1]
+        return rows["cat"].max(), rows["dp"].min()  # or XLA would drop the physics
+
+    shared, loops = (site.build_twin(), controller), batched(run, floors, site.ahus)
+    starts = batched(start, floors, site.ahus)(shared, np.arange(floors))
+    return {"floors": floors, **per_floor_step(lambda: loops(shared, starts), floors * STEPS, 5)}

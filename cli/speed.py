@@ -69,7 +69,7 @@ def mpc(
     floor: Annotated[
         Literal["regular", "irregular", "outage"], Option(help="With outage, one fan has tripped.")
     ] = "regular",
-    batch: Batch = 16,
+    batch: Batch = 64,
     peers: Peers = True,
     export: Annotated[Path | None, Option(metavar="FILE.npz", help="Save the problems that were timed.")] = None,
     seed: opt.Seed = 0,

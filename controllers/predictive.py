@@ -108,9 +108,13 @@ class Mpc(Controller):
     def step(self, state: MpcState, observation: Observation) -> tuple[MpcState, Command, Info]:
         state, problem = self.problem(state, observation)
         solution, warm = self.solver.solve(problem, state.warm)
-        fallback, backup, _ = self.fallback.step(state.fallback, observation)
         trusted = solution.solved & observation.valid[:2].any(1).all()
-        command = problem.limits.enforce(jnp.where(trusted, solution.plan[0], backup), problem.applied)
+        fallback, command = jax.lax.cond(
+            trusted,
+            lambda: (jnp.full_like(state.fallback, jnp.nan), solution.plan[0]),
+            lambda: self.fallback.step(state.fallback, observation)[:2],
+        )
+        command = problem.limits.enforce(command, problem.applied)
         source = jnp.full(command.shape[1], jnp.where(trusted, Source.CONTROLLER, Source.FALLBACK), jnp.int32)
         state = state._replace(
             warm=warm, fallback=fallback, memory=state.memory and _remember(state.memory, observation)
@@ -136,14 +140,19 @@ class Mpc(Controller):
 
     def _frame(self, observation: Observation, last: Array) -> Float[Array, "signal ahu"]:
         seen = observation.rows[: len(FLOOR_SIGNALS)]
-        frame = fill(self.model.layout, jnp.where(jnp.isfinite(seen), seen, jnp.nan))
-        return jnp.where(jnp.isnan(frame), last, frame)
+        finite = jnp.isfinite(seen)
+
+        def patched() -> Array:
+            frame = fill(self.model.layout, jnp.where(finite, seen, jnp.nan))
+            return jnp.where(jnp.isnan(frame), last, frame)
+
+        return jax.lax.cond(finite.all(), lambda: seen, patched)
 
 
 def _remember(memory: Memory, observation: Observation) -> Memory:
     seen = jnp.where(observation.available, observation.rows[: len(FLOOR_SIGNALS)], jnp.nan)
     return memory._replace(
-        frames=memory.frames.at[memory.count].set(seen), count=(memory.count + 1) % len(memory.frames)
+        frames=jax.lax.dynamic_update_index_in_dim(memory.frames, seen, memory.count, 0, allow_negative_indices=False), count=(memory.count + 1) % len(memory.frames)
     )
 
 

@@ -1,38 +1,47 @@
 """A controller compiled for one step at a time, with NumPy in and out."""
 
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
-from coldaisle.controllers import REFRESH_STEPS, Command, Controller, Info, Observation
+from coldaisle.controllers import REFRESH_STEPS, Controller, Info, Observation
+from coldaisle.controllers.compiling import compiled
 from coldaisle.controllers.interface import OBSERVED
 
 
-@jax.jit
+@compiled
 def _init(controller: Controller, observation: Observation, seed: int) -> Any:
     return controller.init(observation, jax.random.key(seed))
 
 
-@jax.jit
-def _step(controller: Controller, state: Any, observation: Observation) -> tuple[Any, Command, Info]:
-    return controller.step(state, observation)
+@partial(compiled, donate_argnums=1)
+def _step(controller: Controller, state: Any, observation: Observation) -> tuple[Any, Array]:
+    """The command and its info come back as one array, so in one copy from the device."""
+    state, command, info = controller.step(state, observation)
+    return state, jnp.stack([*command, *jnp.broadcast_arrays(*info)], dtype=jnp.float32)
 
 
-@jax.jit
+@compiled
 def _refresh(controller: Controller, state: Any) -> tuple[Controller, Any]:
     return controller.refresh(state)
 
 
 class Stepper:
-    """Holds a controller's state from one observation to the next."""
+    """Holds a controller's state from one observation to the next.
+
+    Set `controller` to one of the same shapes to change setpoints, weights, limits or the model without recompiling.
+    """
 
     def __init__(self, controller: Controller, seed: int = 0) -> None:
         self.controller = jax.device_put(controller)
         self._seed, self._state, self._steps = seed % 2**31, None, 0
 
     def compile(self, ahus: int) -> "Stepper":
-        """Compile everything now, so that nothing compiles while devices wait. Equal shapes never compile again."""
+        """Compile everything now, so that nothing compiles while devices wait."""
         trial = Stepper(self.controller)
         for _ in range(REFRESH_STEPS + 1):
             trial.step(Observation(np.ones((len(OBSERVED), ahus), np.float32)))  # type: ignore[arg-type]
@@ -40,13 +49,15 @@ class Stepper:
         return self
 
     def step(self, observation: Observation) -> tuple[np.ndarray, Info]:
+        """The command, `[2, ahu]`, and how the step went."""
         if not self._steps:
             self._state = _init(self.controller, observation, self._seed)
-        self._state, command, info = _step(self.controller, self._state, observation)
+        self._state, on_device = _step(self.controller, self._state, observation)
         self._steps += 1
-        return np.asarray(command), info
+        result = np.asarray(on_device)
+        return result[:2], Info(result[2], result[3, 0])
 
     def tidy(self) -> None:
         """Do the controller's slow work if it is due. Call it after each step's write."""
         if self._steps % REFRESH_STEPS == 0:
-            self.controller, self._state = _refresh(self.controller, self._state)
+            self.controller, self._state = jax.block_until_ready(_refresh(self.controller, self._state))

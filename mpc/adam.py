@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from coldaisle.mpc.modes import Modes
 from coldaisle.mpc.objective import Tracking, Trajectory
 from coldaisle.mpc.prediction import Predictor
-from coldaisle.mpc.problem import Plan, Problem, Solution, Solver, shifted
+from coldaisle.mpc.problem import Plan, Problem, Solution, Solver
 
 
 @jax.tree_util.register_dataclass
@@ -55,4 +55,4 @@ class Adam(Solver):
         start = problem.feasible(warm)
         plan, _ = jax.lax.fori_loop(0, self.iterations, iterate, (start, optimiser.init(start)))
         solved = jnp.isfinite(plan).all()
-        return Solution(plan, solved, jnp.int32(self.iterations)), jnp.where(solved, shifted(plan), problem.applied)
+        return Solution(plan, solved, jnp.int32(self.iterations)), jnp.where(solved, jnp.concatenate([plan[1:], plan[-1:]]), problem.applied)

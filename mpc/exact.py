@@ -9,6 +9,7 @@ block per mode. The limits act on each AHU by itself, so they may differ from AH
 """
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple, Self
 
 import jax
@@ -17,10 +18,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from coldaisle.identify.arx import COMMANDS
-from coldaisle.mpc.modes import Modes, modes_last, per_mode
+from coldaisle.mpc.modes import Modes, per_mode
 from coldaisle.mpc.objective import Tracking
 from coldaisle.mpc.prediction import Predictor
-from coldaisle.mpc.problem import Problem, Solution, Solver, shifted
+from coldaisle.mpc.problem import Problem, Solution, Solver
 
 RELAXATION = 1.6
 RANGE_PENALTY, RATE_PENALTY = 0.6, 1.0  # times the middle of the spectrum that each kind of row meets
@@ -30,16 +31,16 @@ Rows = Float[Array, "2 plan ahu"]  # one value per range row, then per rate row
 class Factors(NamedTuple):
     """Everything that depends only on the model and the weights."""
 
-    gradient: Float[Array, "known plan mode"]  # g from the estimate, the setpoints and the distance from least effort
-    inverse: Float[Array, "plan plan mode"]  # of H
-    damped_inverse: Float[Array, "plan plan mode"]  # of H + A' penalty A
+    gradient: Float[Array, "mode plan known"]  # g from the estimate, the setpoints and the distance from least effort
+    inverse: Float[Array, "mode plan plan"]  # of H
+    damped_inverse: Float[Array, "mode plan plan"]  # of H + A' penalty A
     penalty: Float[Array, "2 plan 1"]
     tolerance: Float[Array, ""]
 
 
 def quadratic(modes: Modes, predictor: Predictor, cost: Tracking) -> tuple[Array, Array]:
     """Half the cost as `x'Hx/2 + g'x`: H and the map to g, each `[mode, row, column]`."""
-    forced, free = predictor.forced.T, predictor.free.T
+    forced, free = predictor.forced, predictor.free
     count, _, size = forced.shape
     steps = size // 2
     weighted = forced.swapaxes(1, 2) * jnp.tile(jnp.append(cost.tracking, 0), steps)
@@ -75,13 +76,18 @@ def _gathered(y: Rows) -> Float[Array, "plan ahu"]:
     return y[0] + y[1] - jnp.pad(y[1, 2:], ((0, 2), (0, 0)))
 
 
+def _largest(rows: Rows) -> Array:
+    """The largest magnitude. On a CPU, XLA vectorises the row-by-row maximum and not its own reduction."""
+    return reduce(jnp.maximum, jnp.maximum(*abs(rows))).max()
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Exact(Solver):
     """Stops when no row's residual exceeds `tolerance` (a fraction of full scale), or fails at `max_iterations`."""
 
-    tolerance: float = 3e-4
-    max_iterations: int = 2000
+    tolerance: float = 6e-4
+    max_iterations: int = 10_000
     factors: Factors | None = None
 
     def prepare(self, modes: Modes, predictor: Predictor, objective: Tracking) -> Self:
@@ -105,8 +111,7 @@ class Exact(Solver):
             # A residual hides an error as many times larger as the penalty outweighs the cost's flattest direction.
             hidden = (on_rate * typical(difference @ h_inverse @ difference.T)).max()
             tolerance = jnp.maximum(self.tolerance / jnp.maximum(hidden / 4, 1), self.tolerance / 300)
-        matrices = map(modes_last, (gradient, inverse, damped))
-        return replace(self, factors=Factors._make([*matrices, penalty[..., None], tolerance]))
+        return replace(self, factors=Factors(gradient, inverse, damped, penalty[..., None], tolerance))
 
     def init(self, horizon: int, applied: Float[Array, "2 ahu"]) -> Rows:
         """The multipliers."""
@@ -136,16 +141,20 @@ class Exact(Solver):
             z = jnp.clip(s, lower, upper)
             x = minimise(factors.damped_inverse, factors.penalty * (2 * z - s))
             residual = _rows(x) - z
-            return x, s + RELAXATION * residual, abs(residual).max(), count + 1
+            return x, s + RELAXATION * residual, _largest(residual), count + 1
 
         # Start from the minimum under last step's multipliers. While no limit binds, that is already the answer.
         x = minimise(factors.inverse, -warm)
         s = _rows(x) + warm / factors.penalty
-        start = x, s, abs(_rows(x) - jnp.clip(s, lower, upper)).max(), jnp.int32(0)
+        start = x, s, _largest(_rows(x) - jnp.clip(s, lower, upper)), jnp.int32(0)
         x, s, residual, count = jax.lax.while_loop(
             lambda carry: (carry[2] > factors.tolerance) & (carry[3] < self.max_iterations), iterate, start
         )
-        solved = (residual <= factors.tolerance) & jnp.isfinite(x[:2]).all()
-        multipliers = jnp.where(solved, factors.penalty * (s - jnp.clip(s, lower, upper)), 0)
-        plan = problem.applied + x.reshape(-1, 2, ahus)
-        return Solution(plan, solved, count), shifted(multipliers.reshape(2, -1, 2, ahus), 1).reshape(warm.shape)
+        solved = residual <= factors.tolerance  # a NaN anywhere fails this
+        held = jnp.clip(s, lower, upper)
+        x = jnp.where(held[0] != s[0], held[0], x)  # a command that is held at a limit sits exactly on it
+        first = jnp.where(held[1, :2] != s[1, :2], held[1, :2], x[:2])
+        plan = problem.applied + jnp.concatenate([first, x[2:]]).reshape(-1, 2, ahus)
+        # A ramp moves one step along the horizon each period, while a saturated actuator looks the same as before.
+        on_range, on_rate = jnp.where(solved, factors.penalty * (s - held), 0)
+        return Solution(plan, solved, count), jnp.stack([on_range, jnp.concatenate([on_rate[2:], on_rate[-2:]])])

@@ -30,11 +30,6 @@ class Modes(NamedTuple):
         return jnp.matmul(x, self.backward, precision="highest")
 
 
-def per_mode(matrices: Float[Array, "column row mode"], x: Float[Array, "column mode"]) -> Float[Array, "row mode"]:
+def per_mode(matrices: Float[Array, "mode row column"], x: Float[Array, "column mode"]) -> Float[Array, "row mode"]:
     """Each mode's matrix times its vector."""
-    return (matrices * x[:, None]).sum(0)
-
-
-def modes_last(matrices: Float[Array, "mode row column"]) -> Float[Array, "column row mode"]:
-    """Matrices as `per_mode` takes them."""
-    return matrices.T
+    return jnp.einsum("mij,jm->im", matrices, x, precision="highest")

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from coldaisle.identify.arx import COMMANDS, STATES, Arx
-from coldaisle.mpc.modes import Modes, modes_last, per_mode
+from coldaisle.mpc.modes import Modes, per_mode
 
 
 class Estimate(NamedTuple):
@@ -47,9 +48,9 @@ def rollout(
 class Predictor(NamedTuple):
     """The rollout, which is linear, written out as one matrix per mode. Rows run by step, then state."""
 
-    one_step: Float[Array, "frames state mode"]
-    free: Float[Array, "past future mode"]
-    forced: Float[Array, "plan future mode"]
+    one_step: Float[Array, "mode state frames"]
+    free: Float[Array, "mode future past"]
+    forced: Float[Array, "mode future plan"]
 
     @staticmethod
     def of(model: Arx, modes: Modes, horizon: int) -> "Predictor":
@@ -58,16 +59,18 @@ class Predictor(NamedTuple):
         past, plan = jnp.zeros(lags * signals + states), jnp.zeros((horizon, 2))
         free, forced = jax.vmap(jax.jacfwd(rollout, (1, 2)), (0, None, None))(weights, past, plan)
         matrices = weights.reshape(count, states, -1), *(x.reshape(count, horizon * states, -1) for x in (free, forced))
-        return Predictor._make(map(modes_last, matrices))
+        return Predictor._make(matrices)
 
     def start(self, frame: Float[Array, "signal mode"]) -> Estimate:
         """Take the floor to be steady at `frame`."""
-        history = jnp.tile(frame, (len(self.one_step) // len(frame), 1, 1))
+        history = jnp.tile(frame, (self.one_step.shape[2] // len(frame), 1, 1))
         return Estimate(history, frame[STATES] - self._expect(history))
 
     def update(self, estimate: Estimate, frame: Float[Array, "signal mode"], gain: Array) -> Estimate:
         """Take in new readings and the command that led to them. `gain` is how fast the bias follows the error."""
-        history = estimate.history.at[0, COMMANDS].set(frame[COMMANDS])
+        newest_commands = np.zeros((*estimate.history.shape[:2], 1), bool)
+        newest_commands[0, COMMANDS] = True
+        history = jnp.where(newest_commands, frame, estimate.history)
         error = frame[STATES] - self._expect(history) - estimate.bias
         return Estimate(jnp.concatenate([frame[None], history[:-1]]), estimate.bias + gain * error)
 

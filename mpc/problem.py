@@ -63,9 +63,3 @@ class Solver(Protocol):
 
     def solve(self, problem: Problem, warm: Any) -> tuple[Solution, Any]:
         """The solution, and the warm start for the next step."""
-
-
-def shifted(x: Array, axis: int = 0) -> Array:
-    """Last step's values for this step's horizon: one step earlier, with the last repeated."""
-    x = jnp.moveaxis(x, axis, 0)
-    return jnp.moveaxis(jnp.concatenate([x[1:], x[-1:]]), 0, axis)

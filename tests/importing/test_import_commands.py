@@ -64,6 +64,6 @@ def test_progress_adds_up(manual):
 
 def test_the_benchmark_checks_a_log_of_several_blocks(monkeypatch):
     monkeypatch.setattr(import_speed, "REPEATS", 1)
-    result = import_speed.run(rows=30_000, columns=30, peers=False)
+    result = import_speed.bench_import(rows=30_000, columns=30, peers=False)
     assert result["median_seconds"] > 0 and result["file_mb"] > 5
     assert result["peak_mb"] is None or result["peak_mb"] < 1000

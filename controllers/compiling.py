@@ -1,0 +1,45 @@
+"""Compiling programs that are made of many small kernels, for one floor or for a batch of them."""
+
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, TypeVar, cast
+
+import jax
+from jax.sharding import Mesh, PartitionSpec
+
+F = TypeVar("F", bound=Callable[..., Any])
+CPU_CHUNK = 400  # AHUs that one core works on at a time, so that they stay in its cache
+
+
+@cache
+def _in_sequence() -> dict[str, str] | None:
+    """XLA's option to run a CPU program's kernels one after another, if this release has it."""
+    options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return None
+    return options
+
+
+def compiled(function: F, **settings: Any) -> F:
+    """`jax.jit` for outermost calls. A hand-over between threads takes longer than a floor's whole step, so the
+    kernels stay on one.
+    """
+    jitted = cache(lambda: jax.jit(function, compiler_options=_in_sequence(), **settings))
+    return cast(F, wraps(function)(lambda *arguments: jitted()(*arguments)))
+
+
+def batched(function: Callable[[Any, Any], Any], floors: int, ahus: int) -> Callable[[Any, Any], Any]:
+    """`function(shared, own)` over the leading axis of `own`, spread over the local devices that divide it evenly."""
+    devices = jax.local_devices(backend=jax.numpy.zeros(()).device.platform)
+    count = max(n for n in range(1, len(devices) + 1) if floors % n == 0)
+    share = floors // count
+    most = max(CPU_CHUNK // ahus, 1) if devices[0].platform == "cpu" else share
+    chunk = max(n for n in range(1, most + 1) if share % n == 0)
+
+    def on_device(shared: Any, own: Any) -> Any:
+        return jax.lax.map(lambda one: function(shared, one), own, batch_size=chunk)
+
+    mesh, split = Mesh(devices[:count], "floors"), PartitionSpec("floors")
+    return compiled(jax.shard_map(on_device, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False))
