@@ -174,7 +174,7 @@ def _programs(mpc: Mpc, solved: Solved) -> qp.Programs:
         precise = _in_float64(mpc).retuned()
         blocks, basis = (
             np.asarray(quadratic(precise.modes, precise.predictor, precise.objective)[0]),
-            np.asarray(precise.modes.forward),
+            np.asarray(precise.modes.to_modes(jax.numpy.eye(mpc.model.layout.ahus))),
         )
     size = solved.plans.shape[1]
     hessian = np.einsum("am,mij,bm->iajb", basis, blocks, basis, optimize=True).reshape(size, size)

@@ -39,7 +39,10 @@ def per_floor_step(work: Callable[[], object], steps: int, times: int) -> Result
     """The time for each of the `steps` floor-steps that `work` takes, once it is compiled."""
     first, seconds = timed(work)[1], repeated(work, times)
     figures = spread(x / steps for x in seconds)
-    return figures | {"floor_steps_per_second": 1 / figures["median_seconds"], "compile_seconds": max(first - min(seconds), 0)}
+    return figures | {
+        "floor_steps_per_second": 1 / figures["median_seconds"],
+        "compile_seconds": max(first - min(seconds), 0),
+    }
 
 
 def peak_memory_mb() -> float | None:

@@ -56,7 +56,9 @@ def _race(ours: Callable[..., FloorState], shared: Any, commands: np.ndarray, pe
     if peers:
         on_host = *jax.device_get(shared), commands
         theirs = spread(x / steps for x in repeated(lambda: _numpy(*on_host), times))
-        gaps = jax.tree.map(lambda a, b: float(abs(a - b).max()), jax.device_get(ours(shared, on_device)), _numpy(*on_host))
+        gaps = jax.tree.map(
+            lambda a, b: float(abs(a - b).max()), jax.device_get(ours(shared, on_device)), _numpy(*on_host)
+        )
         if not (difference := max(jax.tree.leaves(gaps))) < TOLERANCE:
             raise RunError(f"the compiled twin and NumPy end {difference:.3g} apart; the limit is {TOLERANCE}")
         speedup = theirs["median_seconds"] / result["median_seconds"]

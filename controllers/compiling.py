@@ -42,4 +42,6 @@ def batched(function: Callable[[Any, Any], Any], floors: int, ahus: int) -> Call
         return jax.lax.map(lambda one: function(shared, one), own, batch_size=chunk)
 
     mesh, split = Mesh(devices[:count], "floors"), PartitionSpec("floors")
-    return compiled(jax.shard_map(on_device, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False))
+    return compiled(
+        jax.shard_map(on_device, mesh=mesh, in_specs=(PartitionSpec(), split), out_specs=split, check_vma=False)
+    )

@@ -152,7 +152,8 @@ class Mpc(Controller):
 def _remember(memory: Memory, observation: Observation) -> Memory:
     seen = jnp.where(observation.available, observation.rows[: len(FLOOR_SIGNALS)], jnp.nan)
     return memory._replace(
-        frames=jax.lax.dynamic_update_index_in_dim(memory.frames, seen, memory.count, 0, allow_negative_indices=False), count=(memory.count + 1) % len(memory.frames)
+        frames=jax.lax.dynamic_update_index_in_dim(memory.frames, seen, memory.count, 0, allow_negative_indices=False),
+        count=(memory.count + 1) % len(memory.frames),
     )
 
 

@@ -1,14 +1,26 @@
 """The control loop's clock. Deadlines are absolute, so the loop does not drift."""
 
+import gc
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 LEAST_GAP = 0.7  # periods between writes, so that a late step and the next never add up to one large move
 LATEST_START = 0.5  # periods; a step that cannot start by then is skipped
 POLL_SECONDS = 0.1
+
+
+@contextmanager
+def short_pauses() -> Iterator[None]:
+    """Set aside the objects that exist now. Collecting garbage among all of JAX's would stall a step for 0.1 s."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 class Clock:

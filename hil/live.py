@@ -10,7 +10,7 @@ import numpy as np
 
 from coldaisle.controllers import Controller
 from coldaisle.firmware_bridge import Bridge
-from coldaisle.hil.clock import Clock
+from coldaisle.hil.clock import Clock, short_pauses
 from coldaisle.hil.interlock import Interlock, Signals, Stopped
 from coldaisle.hil.roster import approved, guarded, make_controller, make_mpc
 from coldaisle.hil.runner import Alarm, Outcome, Runner, Watcher
@@ -63,7 +63,7 @@ def connect(site: Site, access: Access) -> Iterator[tuple[Runner, Bridge]]:
     limits = site.limits.build(1)
     safe, least = site.supervisor.safe_command(limits)[:, 0].tolist(), limits.lower[:, 0].tolist()
     try:
-        with Signals() as signals, ExitStack() as stack:
+        with short_pauses(), Signals() as signals, ExitStack() as stack:
 
             def check() -> None:
                 signals.check()

@@ -13,7 +13,7 @@ from jaxtyping import Array
 
 from coldaisle.controllers import Floor, Pid, see, settled
 from coldaisle.firmware_bridge import DeviceServer
-from coldaisle.hil.clock import Clock
+from coldaisle.hil.clock import Clock, short_pauses
 from coldaisle.hil.interlock import Signals, Stopped
 from coldaisle.hil.plant import RecordedPlant
 from coldaisle.hil.roster import make_pid
@@ -99,7 +99,7 @@ def serve(
     )
     twin = ServedTwin(site, max(1, int(site.period / max(1, SHORTEST_TICK * speed))), seed, server.sensors)
     server.publish(*twin.snapshot())
-    with Signals() as signals, server, suppress(Stopped):
+    with short_pauses(), Signals() as signals, server, suppress(Stopped):
         ready(server.address)
         clock = Clock(twin.seconds, speed, signals.check)
         while twin.elapsed < hours * 3600:
@@ -121,7 +121,7 @@ def serve_recording(site: Site, trace: Trace, speed: float = 1.0, *, ready: Call
     server = DeviceServer(site.modbus, site.ahus, faults=site.link_faults)
     server.publish(0.0, plant.row(0))
     seconds = 0.0
-    with Signals() as signals, server, suppress(Stopped):
+    with short_pauses(), Signals() as signals, server, suppress(Stopped):
         ready(server.address)
         clock = Clock(trace.period, speed, signals.check)
         while seconds <= elapsed[-1]:

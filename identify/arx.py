@@ -78,6 +78,6 @@ def channels(layout: Layout, frames: Values, hops: int) -> Values:
     return frames.__array_namespace__().concatenate(powers, axis=-2)
 
 
-def floor_modes(layout: Layout) -> tuple[Float[np.ndarray, " mode"], Float[np.ndarray, "ahu mode"]]:
-    """The eigenvalues and orthonormal eigenvectors of the floor's Laplacian. The last mode is the uniform one."""
-    return np.linalg.eigh(Layout._make(map(np.asarray, layout)).contrast(np.eye(layout.ahus)))
+def laplacian(layout: Layout) -> Float[np.ndarray, "ahu ahu"]:
+    """S as a matrix. It is symmetric; its largest eigenvalue is 0, for the mode in which all AHUs move together."""
+    return Layout._make(map(np.asarray, layout)).contrast(np.eye(layout.ahus))

@@ -26,7 +26,7 @@ class Adam(Solver):
     """
 
     cost: Callable[[Trajectory], Array] | None = None
-    iterations: int = 60
+    iterations: int = 50
     first_step: float = 0.02
     last_step: float = 3e-4
 
@@ -55,4 +55,6 @@ class Adam(Solver):
         start = problem.feasible(warm)
         plan, _ = jax.lax.fori_loop(0, self.iterations, iterate, (start, optimiser.init(start)))
         solved = jnp.isfinite(plan).all()
-        return Solution(plan, solved, jnp.int32(self.iterations)), jnp.where(solved, jnp.concatenate([plan[1:], plan[-1:]]), problem.applied)
+        return Solution(plan, solved, jnp.int32(self.iterations)), jnp.where(
+            solved, jnp.concatenate([plan[1:], plan[-1:]]), problem.applied
+        )
