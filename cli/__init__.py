@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from coldaisle.cli import data, floor, live, models, replaying, speed
+from coldaisle.cli import data, floor, judging, live, models, pue, replaying, speed, sweeping
 
 app = typer.Typer(
     help="A digital twin and model-predictive controller for data-centre cooling. Start with: coldaisle demo --out out",
@@ -21,10 +21,16 @@ COMMANDS = [
     *(live.probe, live.commission, live.run, live.stop, live.monitor),
     *(data.import_, data.export),
     *(models.identify, models.calibrate, replaying.replay),
+    *sweeping.COMMANDS,
+    *judging.COMMANDS,
+    *pue.COMMANDS,
 ]
 for command in COMMANDS:
     app.command(command.__name__.rstrip("_"))(command)
-app.add_typer(speed.app, name="bench")
+for benchmark in sweeping.BENCHMARKS:
+    speed.app.command(benchmark.__name__.removeprefix("bench_"))(benchmark)
+for name, group in {**pue.GROUPS, "bench": speed.app}.items():
+    app.add_typer(group, name=name)
 
 
 def _print_version(wanted: bool) -> None:

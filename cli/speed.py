@@ -19,7 +19,7 @@ Batch = Annotated[int, Option(min=1, max=65536, metavar="N", help="Floors in the
 TIMES = ("median_seconds", "p99_seconds", "worst_seconds", "compile_seconds")
 
 
-def _measure(module: str, device: str, as_json: bool, **settings: Any) -> None:
+def measure(module: str, device: str, as_json: bool, **settings: Any) -> None:
     from importlib import import_module
 
     from coldaisle.hil import configure
@@ -82,7 +82,7 @@ def mpc(
     Example: coldaisle bench mpc --ahus 12 --no-peers
     """
     settings = {"horizon": horizon, "variant": floor, "batch": batch, "export": export, "force": force}
-    _measure("mpc", device, as_json, ahus=ahus, peers=peers, seed=seed, **settings)
+    measure("mpc", device, as_json, ahus=ahus, peers=peers, seed=seed, **settings)
 
 
 @app.command()
@@ -93,7 +93,7 @@ def twin(
 
     Example: coldaisle bench twin --ahus 12
     """
-    _measure("twin", device, as_json, ahus=ahus, batch=batch, peers=peers)
+    measure("twin", device, as_json, ahus=ahus, batch=batch, peers=peers)
 
 
 @app.command()
@@ -108,7 +108,7 @@ def identify(
 
     Example: coldaisle bench identify --hours 24
     """
-    _measure("identify", device, as_json, ahus=ahus, hours=hours, peers=peers)
+    measure("identify", device, as_json, ahus=ahus, hours=hours, peers=peers)
 
 
 @app.command()
@@ -124,7 +124,7 @@ def hil(
 
     Example: coldaisle bench hil --ahus 12
     """
-    _measure("hil", device, as_json, ahus=ahus, delay=delay, cycles=cycles, peers=peers)
+    measure("hil", device, as_json, ahus=ahus, delay=delay, cycles=cycles, peers=peers)
 
 
 @app.command("import")
@@ -138,4 +138,4 @@ def import_(
 
     Example: coldaisle bench import --rows 10000
     """
-    _measure("import", "cpu", as_json, rows=rows, columns=columns, peers=peers)
+    measure("import", "cpu", as_json, rows=rows, columns=columns, peers=peers)

@@ -1,7 +1,17 @@
+import json
+import os
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+# Commands that tests start share one cache of compiled programs, and keep their locks away from the machine's own.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
+_STATE = tempfile.TemporaryDirectory(prefix="coldaisle-tests-")
+os.environ["COLDAISLE_STATE"] = _STATE.name
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -14,3 +24,25 @@ def shared():
     if not folder.is_dir():
         pytest.skip("no shared/ beside the checkout")
     return folder
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs a command in this process, in an empty folder. Returns its output, parsed under --json, or its error."""
+    from coldaisle.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert (ended.value.code or 0) == status, out + err
+        return err if status and not out else json.loads(out) if "--json" in arguments else out
+
+    return run
+
+
+def pytest_unconfigure():
+    _STATE.cleanup()

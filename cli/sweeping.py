@@ -1,0 +1,4 @@
+"""Commands."""
+
+COMMANDS: list = []
+BENCHMARKS: list = []
