@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import tomlkit
+from tomlkit.items import InlineTable
 
 from coldaisle.hil.site import Site
 from coldaisle.hil.template import write_site
@@ -19,6 +20,7 @@ from coldaisle.identify.recording import Recording, command_column
 from coldaisle.identify.scoring import Errors, check_steps
 from coldaisle.traces import InputError, Trace
 from coldaisle.traces.files import claim
+from coldaisle.twin import Twin
 
 MAX_AHUS = 500
 TRAINING_VALUES = 30_000  # rows times AHUs; of a longer recording, evenly spaced stretches are used
@@ -71,7 +73,7 @@ def calibrate(
     arx = {ahead: np.where(unseen[:, None, None], x, np.nan) for ahead, x in arx.items()}
     before, errors = (forecast_errors(testing, np.asarray(play(t, testing)), steps, arx) for t in (twin, fitted))
     missing = [name for name in (*OUTPUTS, *INPUTS) if name not in recorded.present]
-    written = write_site(out, _with_values(site.text, parameters), force=force)
+    written = write_site(out, _with_values(site.text, parameters, _ranges(training, twin)), force=force)
     return Calibration(written, parameters, errors | {"uncalibrated_rmse": before.get("rmse", {})}, missing)
 
 
@@ -113,17 +115,34 @@ def _arx_forecasts(
     return forecasts
 
 
-def _with_values(text: str, parameters: dict[str, Estimate]) -> str:
+def _ranges(training: Playback, twin: Twin) -> dict[str, list[float]]:
+    """What the twin has been fitted over; beyond that it extrapolates."""
+    inputs = dict(zip(INPUTS, training.inputs.swapaxes(0, 1), strict=True))
+    inputs["load"] = inputs["load"] / np.asarray(twin.parameters.it_power)
+    spans = {name: [round(float(edge), 3) for edge in (x.min(), x.max())] for name, x in inputs.items()}
+    return {name.removesuffix("_command"): span for name, span in spans.items() if name in training.present}
+
+
+def _with_values(text: str, parameters: dict[str, Estimate], ranges: dict[str, list[float]]) -> str:
     """The site file as it was typed, with the fitted values in it."""
     document = tomlkit.parse(text)
-    for name, estimate in parameters.items():
-        wanted = "scenario" if name == "ewt" else "twin"
-        table = document.setdefault(next((key for key in document if key.lower() == wanted), wanted), tomlkit.table())
+
+    def put(section: str, name: str, value: object, comment: str) -> None:
+        spelt = next((key for key in document if key.lower() == section), section)
+        table = document.setdefault(spelt, tomlkit.table())
         for key in [key for key in table if key.lower() == name]:
             del table[key]
+        item = tomlkit.inline_table() if isinstance(value, dict) else tomlkit.item(value)
+        if isinstance(item, dict):
+            item.update(value)  # type: ignore[call-overload]
+        table[name] = item if isinstance(table, InlineTable) else item.comment(comment)
+
+    for name, estimate in parameters.items():
         values = [float(f"{x:.4g}") for x in estimate.values]
-        table[name] = float(np.clip(np.mean(values), 0, 45)) if name == "ewt" else values
-        table.item(name).comment(
-            "not determined by the data" if estimate.status == "undetermined" else f"calibrated, {estimate.status}"
-        )
+        comment = "not determined by the data" if estimate.status == "undetermined" else f"calibrated, {estimate.status}"
+        if name == "ewt":
+            put("scenario", name, round(float(np.clip(np.mean(values), 0, 45)), 2), comment)
+        else:
+            put("twin", name, values, comment)
+    put("twin", "calibrated", ranges, "the span of the data")
     return tomlkit.dumps(document)

@@ -53,6 +53,15 @@ class Parameters(NamedTuple):
 UNEQUAL = ("it_power", "air_flow", "water_flow", "coil_ua", "coil_lag", "aisle_lag", "leakage")
 
 
+class CalibratedRange(Section):
+    """The `[twin.calibrated]` table: the lowest and highest values in the data that the twin was fitted to."""
+
+    load: tuple[float, float] | None = None  # share of rated power
+    ewt: tuple[float, float] | None = None
+    fan: tuple[float, float] | None = None
+    valve: tuple[float, float] | None = None
+
+
 class TwinConfig(Section):
     """The `[twin]` table. Lags are at design air flow, and grow as the flow falls."""
 
@@ -86,6 +95,7 @@ class TwinConfig(Section):
     aisle_conductance: Share = Field((0.015,), description="flow per Pa between an aisle's zones, over air_flow")
     row_conductance: Share = Field((0.006,), description="the same between neighbouring aisles")
     mixing: Positive = Field((5.0,), description="Pa; turbulence exchanges the air that this difference would drive")
+    calibrated: CalibratedRange | None = None
 
     def build(self, ahus: int) -> Parameters:
         random = np.random.default_rng(self.seed)
