@@ -1,5 +1,6 @@
 """Results as tables, and as the objects that `--json` prints."""
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +19,19 @@ KPI_ROWS = {
     "max_cat": ("Hottest CAT, °C", "{:.2f}"),
     "min_dp": ("Lowest DP, Pa", "{:.1f}"),
     "kelvin_hours_over_limit": ("Over the limit, K h", "{:.3f}"),
+    "seconds_to_breach": ("First over the limit after, s", "{:,.0f}"),
+    "kelvin_hours_out_of_band": ("Out of band, K h", "{:.3f}"),
+    "worst_kelvin_hours_out_of_band": ("Out of band in the worst zone, K h", "{:.3f}"),
     "fan_kwh": ("Fans, kWh", "{:,.1f}"),
     "pump_kwh": ("Pumping, kWh", "{:,.1f}"),
+    "it_kwh": ("IT, kWh", "{:,.0f}"),
+    "peak_kw": ("Cooling's 15-minute peak, kW", "{:,.1f}"),
     "cost": ("Cost", "{:,.2f}"),
+    "carbon_kg": ("CO2, kg", "{:,.1f}"),
     "fan_travel": ("Fan travel, strokes/h", "{:.2f}"),
     "valve_travel": ("Valve travel, strokes/h", "{:.2f}"),
     "fallback_share": ("Overruled or out of service", "{:.1%}"),
+    "controller_seconds": ("Controller's time per step, s", "{:.2g}"),
 }
 ERROR_COLUMNS = {
     "uncalibrated_rmse": "Before",
@@ -35,9 +43,12 @@ ERROR_COLUMNS = {
 
 
 def kpi_table(title: str, runs: Mapping[str, "Kpis"]) -> "Table":
-    rows = [
-        [label, *(style.format(getattr(run, key)) for run in runs.values())] for key, (label, style) in KPI_ROWS.items()
-    ]
+    """A figure that no run has, such as the time to a breach that never came, gets no row."""
+    rows = []
+    for key, (label, style) in KPI_ROWS.items():
+        values = [getattr(run, key) for run in runs.values()]
+        if any(map(math.isfinite, values)):
+            rows.append([label, *(style.format(x) if math.isfinite(x) else None for x in values)])
     view = table(title, ["", *runs], rows)
     if any(run.energy_is_estimated for run in runs.values()):
         view.caption, view.caption_justify = "Energy is estimated from [costs].", "left"

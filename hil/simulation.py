@@ -13,7 +13,7 @@ from coldaisle.hil.site import Site
 from coldaisle.identify import Fit
 from coldaisle.mpc import Solver
 from coldaisle.traces import RunError, TraceWriter
-from coldaisle.traces.kpis import Kpis, Tally
+from coldaisle.traces.kpis import Kpis
 from coldaisle.twin import Twin
 
 EPOCH = 1_767_225_600.0  # simulated runs start at 2026-01-01 00:00 UTC, so that equal runs give equal traces
@@ -48,7 +48,7 @@ def simulate(
     """
     steps, seed = site.steps(hours), seed % 2**31
     driver = jax.device_put(make_controller(site, controller, model, solver, guard))
-    twin, tally = twin or site.build_twin(), Tally(site.targets, site.costs, site.period)
+    twin, tally = twin or site.build_twin(), site.tally()
     with TraceWriter(out, site=site.text, seed=seed, force=force) as writer:
         floor = settled(twin, make_pid(site), seed, first_step)
         state, done = _start(twin, driver, floor, seed), 0
@@ -61,7 +61,7 @@ def simulate(
             if not np.isfinite(floor.twin.floor.cat).all():
                 raise RunError(f"the twin diverged; check [twin] in {site.origin}, or shorten its substep")
             time = EPOCH + site.period * (first_step + done + np.arange(len(rows["cat"])))
-            writer.append(time, rows)
+            writer.append(time, rows | site.costs.signals(time, EPOCH + site.period * first_step))
             tally.add(time, rows)
             advance(len(time) * site.period / 3600)
             done += len(time)

@@ -4,6 +4,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import jax
+import numpy as np
 from pydantic import Field, PrivateAttr, model_validator
 
 from coldaisle.controllers import GuardConfig, PidConfig
@@ -11,7 +13,7 @@ from coldaisle.firmware_bridge import LinkFault, ModbusConfig
 from coldaisle.hil.supervisor import SupervisorConfig
 from coldaisle.mpc import LimitsConfig, MpcConfig
 from coldaisle.traces import InputError, Trace
-from coldaisle.traces.kpis import Costs, Targets
+from coldaisle.traces.kpis import Costs, Tally, Targets
 from coldaisle.traces.schema import PER_AHU, Section, parse_toml, read_text
 from coldaisle.twin import Layout, LayoutConfig, ScenarioConfig, SensorsConfig, Twin, TwinConfig
 
@@ -60,6 +62,8 @@ class Site(Section):
                     raise ValueError(
                         f"{table}.{key}: has {len(values)} values; give one, or one for each of {self.ahus} AHUs"
                     )
+        if max(self.scenario.burst_ahus, default=1) > self.ahus:
+            raise ValueError(f"scenario.burst_ahus: the floor has AHUs 1 to {self.ahus}")
         for i, event in enumerate(self.scenario.events):
             sensors = self.sensors.group if event.signal in ("dp", "cat") else 1
             if max(event.ahus, default=1) > self.ahus:
@@ -86,7 +90,14 @@ class Site(Section):
         return self.layout.build()
 
     def build_twin(self, period: float | None = None) -> Twin:
-        return Twin.build(self.layout, self.twin, self.scenario, self.sensors, period or self.period)
+        return jax.device_put(self.host_twin(period))
+
+    def host_twin(self, period: float | None = None) -> Twin:
+        """The twin in NumPy arrays, before it goes to a device."""
+        return Twin.on_host(self.layout, self.twin, self.scenario, self.sensors, period or self.period)
+
+    def tally(self) -> Tally:
+        return Tally(self.targets, self.costs, self.period)
 
     def steps(self, hours: float, option: str = "--hours") -> int:
         """The number of control steps in `hours`."""
@@ -106,7 +117,7 @@ class Site(Section):
 
 
 def parse_site(text: str, origin: str | Path = "the site", folder: Path | None = None) -> Site:
-    """A site from TOML text, such as a trace's copy. Device profiles, relative to `folder`, are not opened yet."""
+    """A site from TOML text, such as a trace's copy. The files that it names, in `folder`, are not opened yet."""
     site = parse_toml(text, Site, origin, {"folder": folder})
     site._text, site._origin = text, str(origin)
     return site
@@ -121,6 +132,7 @@ def load_site(path: str | Path) -> Site:
         site.modbus.check(site.ahus, site.period)
     except ValueError as error:
         raise InputError(f"{path}: {error}") from None
+    site.costs.rates(np.zeros(1), 0)  # a faulty price file must not wait for a live run's first step
     return site
 
 

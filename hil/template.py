@@ -16,14 +16,14 @@ HEADINGS = {
     "targets": "What the floor is held to.",
     "limits": "No command leaves these. Fractions of full scale.",
     "costs": "Ratings are used where there is no meter.",
-    "modbus": "One device per AHU, unit ids from 1, as `coldaisle serve` plays them. docs/modbus.md shows how to map yours.",
+    "modbus": "One device per AHU, unit ids from 1, as `coldaisle serve` plays them. See docs/modbus.md for yours.",
     "supervisor": "Live runs.",
     "guard": "Turns any controller back toward cooling before CAT reaches its limit.",
     "mpc": "Errors are measured in bands, so a weight of 1 makes the edge of a band cost 1.",
     "pid": "The baseline, MPC's fallback, and the twin's local control.",
     "twin": "The rest is for simulation only. Each physical key takes one number, or a list with one per AHU.",
     "sensors": "The twin's instruments. Noise and bias are standard deviations.",
-    "scenario": "What the twin is put through. docs/site.md lists the faults that can be scheduled.",
+    "scenario": "What the twin is put through. docs/sweeps.md shows profiles, files and scheduled faults.",
 }
 SPELT_OUT = ("layout", "targets", "limits", "modbus")  # elsewhere, defaults are shown as comments
 
@@ -41,7 +41,7 @@ def site_text(ahus: int = 48, settings: Mapping[str, Mapping[str, Any]] | None =
     lines += _keys(site, ["format_version", "name", "simulated", "period"], {"simulated": True}, spelt_out=True)
     for table, heading in HEADINGS.items():
         section = getattr(site, table)
-        keys = ["host", "port"] if table == "modbus" else [key for key in type(section).model_fields if key != "events"]
+        keys = ["host", "port"] if table == "modbus" else [key for key, value in section if value not in (None, ())]
         lines += ["", f"# {heading}", f"[{table}]", *_keys(section, keys, settings.get(table, {}), table in SPELT_OUT)]
     return "\n".join(lines) + "\n"
 

@@ -1,6 +1,6 @@
 """What a floor is held to, what running it costs, and the figures by which every run is judged."""
 
-from collections import defaultdict
+import math
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
@@ -8,11 +8,15 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from coldaisle.traces.errors import InputError
+from coldaisle.traces.ledger import COMMANDS, Ledger, Timeline, Yardstick, digest, floor_power
 from coldaisle.traces.schema import Section
-from coldaisle.traces.trace import Source, Trace
+from coldaisle.traces.series import SeriesFile, Zone
+from coldaisle.traces.tariffs import Rate, rate_at
+from coldaisle.traces.trace import Trace
 
-SETTLING_SECONDS = 1200.0
-LONGEST_ROW = 20  # periods; after a longer gap, a row stands for one period only
+__all__ = ["Costs", "Kpis", "Tally", "Targets", "floor_power", "kpis"]
+
+RATE_SIGNALS = {"electricity": "electricity_price", "carbon": "carbon_intensity"}
 
 
 class Targets(Section):
@@ -37,36 +41,57 @@ class Targets(Section):
 class Costs(Section):
     """The `[costs]` table. The ratings give estimates where a trace has no `fan_power` or `water_flow` meter."""
 
-    electricity: float = Field(0.10, ge=0, description="money per kWh")
+    electricity: Rate = Field(0.10, description="money per kWh: a number, a list for the day, or {file = ...}")
+    carbon: Rate = Field(0.40, description="kg of CO2 per kWh, likewise")
+    timezone: Zone = Field("UTC", description="in which those lists begin at midnight")
     pumping: float = Field(0.35, ge=0, description="kW per kg/s of chilled water")
     fan_power: float = Field(11.0, ge=0, description="kW of one fan at full speed")
     water_flow: float = Field(8.0, ge=0, description="kg/s through one open valve")
 
+    def rates(self, time: np.ndarray, began: float, recorded: Mapping[str, np.ndarray] = {}) -> list[np.ndarray]:
+        """Price and carbon intensity in a run that `began` at that Unix time. `recorded` signals stand in for files."""
+        return [
+            recorded[signal]
+            if signal in recorded and isinstance(getattr(self, key), SeriesFile)
+            else rate_at(getattr(self, key), time, began, self.timezone)
+            for key, signal in RATE_SIGNALS.items()
+        ]
+
+    def signals(self, time: np.ndarray, began: float) -> dict[str, np.ndarray]:
+        """The rates that change with time, for a trace to keep, so that it can be judged without their files."""
+        rates = zip(RATE_SIGNALS.items(), self.rates(time, began), strict=True)
+        return {signal: x for (key, signal), x in rates if not isinstance(getattr(self, key), float)}
+
 
 class Kpis(NamedTuple):
-    """A run's figures. Shares are of AHU-steps; energy and cost are the floor's fans and pumping."""
+    """A run's figures. Shares are of AHU-steps; energy and cost are the floor's fans and pumping.
+
+    A zone is one AHU's part of a cold aisle. docs/sweeps.md defines each figure.
+    """
 
     hours: float
-    in_band: float  # after the first 20 minutes, if the run is longer; a missing reading is out of band, a zone with none is left out
+    in_band: float  # after the first 20 minutes, if the run is longer; a missing reading is out of band
     mean_cat: float
     max_cat: float
     min_dp: float
     kelvin_hours_over_limit: float  # mean over zones
+    worst_kelvin_hours_over_limit: float  # of the worst zone
+    kelvin_hours_out_of_band: float  # too warm or too cold; mean over zones
+    worst_kelvin_hours_out_of_band: float
+    seconds_to_breach: float  # until a zone's CAT first passes the limit; infinite if none does
     fan_kwh: float
     pump_kwh: float
     energy_kwh: float
+    it_kwh: float
+    peak_kw: float  # of fans and pumping, over a quarter of an hour
     cost: float
+    total_cost: float  # with the IT load, whose own fans speed up in warm air
+    carbon_kg: float
     energy_is_estimated: bool
     fallback_share: float  # not commanded by the controller that was asked for
     fan_travel: float  # full strokes per AHU and hour
     valve_travel: float
-
-
-def floor_power(signals: Mapping[str, np.ndarray], costs: Costs) -> tuple[np.ndarray, np.ndarray]:
-    """Each AHU's fan power (kW) and water flow (kg/s): metered, or else estimated from the ratings."""
-    fan, valve = (signals.get(name, signals[f"{name}_command"]) for name in ("fan", "valve"))
-    # An installed equal-percentage valve passes about the square of its opening.
-    return signals.get("fan_power", costs.fan_power * fan**3), signals.get("water_flow", costs.water_flow * valve**2)
+    controller_seconds: float  # mean per step; NaN in a compiled run, where the controller is not timed on its own
 
 
 class Tally:
@@ -76,69 +101,26 @@ class Tally:
     """
 
     def __init__(self, targets: Targets, costs: Costs, period: float) -> None:
-        self._targets, self._costs, self._period = targets, costs, period
-        self._sums: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(()))  # integrals over hours, by AHU
-        self._max_cat = self._min_dp = np.nan
-        self._first_time = self._last_time = np.nan
-        self._last_commands: dict[str, np.ndarray] = {}
+        self.yardstick = Yardstick._make(
+            getattr(targets if name in Targets.model_fields else costs, name) for name in Yardstick._fields
+        )
+        self._costs, self._timeline, self._ledger = costs, Timeline(period), Ledger()
+        self._commands: np.ndarray | None = None
         self._estimated = False
 
     def add(self, time: np.ndarray, signals: Mapping[str, np.ndarray]) -> None:
         """Take in the next rows; each signal is `[time, ahu]`."""
-        targets, costs, cat, dp = self._targets, self._costs, signals["cat"], signals["dp"]
-        seconds = np.diff(time, prepend=self._last_time)
-        hours = np.where(seconds <= LONGEST_ROW * self._period, seconds, self._period) / 3600
-        self._first_time, self._last_time = np.fmin(self._first_time, time[0]), time[-1]
-        self._max_cat = np.fmax(self._max_cat, np.fmax.reduce(cat, axis=None))
-        self._min_dp = np.fmin(self._min_dp, np.fmin.reduce(dp, axis=None))
+        spans, commands = self._timeline.spans(time), np.stack([signals[name][-1] for name in COMMANDS])
+        before = np.full_like(commands, np.nan) if self._commands is None else self._commands
+        rates = self._costs.rates(time, self._timeline.began, signals)
+        self._ledger.add(spans, digest(self.yardstick, spans, signals, before), *rates)
+        self._commands = commands
         self._estimated |= not {"fan_power", "water_flow"} <= set(signals)
 
-        settled = (time >= self._first_time + SETTLING_SECONDS)[:, None]
-        in_band = (abs(cat - targets.cat) <= targets.cat_band) & (abs(dp - targets.dp) <= targets.dp_band)
-        fan_kw, water = floor_power(signals, costs)
-        source = signals.get("source", np.zeros_like(cat))
-        rates = {
-            "hours": np.ones_like(settled),
-            "settled": settled,
-            "in_band": in_band,
-            "in_band_settled": in_band & settled,
-            "cat": cat,
-            "cat_seen": ~np.isnan(cat),
-            "dp_seen": ~np.isnan(dp),
-            "over_limit": np.maximum(cat - targets.cat_limit, 0),
-            "fan_kw": fan_kw,
-            "water": water,
-            "managed": source != Source.UNMANAGED,
-            "fallback": (source != Source.UNMANAGED) & (source != Source.CONTROLLER),
-        }
-        for name, rate in rates.items():
-            self._sums[name] = self._sums[name] + hours @ np.where(np.isnan(rate), 0.0, rate)
-        for name in ("fan_command", "valve_command"):
-            moves = np.diff(signals[name], axis=0, prepend=self._last_commands.get(name, signals[name][:1]))
-            self._sums[name] = self._sums[name] + np.nansum(abs(moves), axis=0, dtype=float)
-            self._last_commands[name] = signals[name][-1:]
-
     def result(self) -> Kpis:
-        sums, total = self._sums, {name: float(x.sum()) for name, x in self._sums.items()}
-        hours, pump_kwh = total["hours"], self._costs.pumping * total["water"]
-        judged = (sums["cat_seen"] > 0) & (sums["dp_seen"] > 0) & (sums["managed"] > 0)
-        in_band = sums["in_band_settled"] / total["settled"] if total["settled"] else sums["in_band"] / hours
-        return Kpis(
-            hours=hours,
-            in_band=float(in_band[judged].mean()) if judged.any() else np.nan,
-            mean_cat=total["cat"] / (total["cat_seen"] or np.nan),
-            max_cat=float(self._max_cat),
-            min_dp=float(self._min_dp),
-            kelvin_hours_over_limit=float(sums["over_limit"].mean()),
-            fan_kwh=total["fan_kw"],
-            pump_kwh=pump_kwh,
-            energy_kwh=total["fan_kw"] + pump_kwh,
-            cost=self._costs.electricity * (total["fan_kw"] + pump_kwh),
-            energy_is_estimated=self._estimated,
-            fallback_share=total["fallback"] / (total["managed"] or np.nan),
-            fan_travel=float(sums["fan_command"].mean()) / hours,
-            valve_travel=float(sums["valve_command"].mean()) / hours,
-        )
+        # Tuples that hold the very same NaN compare equal, so equal runs have equal figures.
+        figures = {name: math.nan if np.isnan(x) else float(x) for name, x in self._ledger.figures().items()}
+        return Kpis(**figures, energy_is_estimated=self._estimated)
 
 
 def kpis(trace: Trace, targets: Targets, costs: Costs) -> Kpis:

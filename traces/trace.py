@@ -27,6 +27,8 @@ FLOOR_UNITS = {
     "source": "code",
     "fan_power": "kW",
     "water_flow": "kg/s",
+    "electricity_price": "1/kWh",
+    "carbon_intensity": "kg/kWh",
     "read_seconds": "s",
     "solve_seconds": "s",
     "write_seconds": "s",

@@ -46,15 +46,25 @@ class Twin:
 
     @staticmethod
     def build(
-        layout: LayoutConfig = LayoutConfig(),
-        physics: TwinConfig = TwinConfig(),
-        scenario: ScenarioConfig = ScenarioConfig(),
-        sensors: SensorsConfig = SensorsConfig(),
+        layout: LayoutConfig | None = None,
+        physics: TwinConfig | None = None,
+        scenario: ScenarioConfig | None = None,
+        sensors: SensorsConfig | None = None,
         period: float = 30.0,
     ) -> "Twin":
+        """The twin, on the device. A table that is left out has its defaults."""
+        tables = layout or LayoutConfig(), physics or TwinConfig(), scenario or ScenarioConfig()
+        return jax.device_put(Twin.on_host(*tables, sensors or SensorsConfig(), period))
+
+    @staticmethod
+    def on_host(
+        layout: LayoutConfig, physics: TwinConfig, scenario: ScenarioConfig, sensors: SensorsConfig, period: float
+    ) -> "Twin":
+        """The twin in NumPy arrays, which is how a sweep stacks thousands."""
         instruments = sensors.build(layout.ahus, physics.seed)
-        parts = physics.build(layout.ahus), layout.build(), scenario.build(layout.ahus, instruments.rows), instruments
-        return Twin(*jax.device_put((*parts, np.float32(period))), substeps=math.ceil(period / physics.substep))
+        p = physics.build(layout.ahus)
+        parts = p, layout.build(), scenario.build(layout.ahus, instruments.rows, p.it_power), instruments
+        return Twin(*parts, np.float32(period), substeps=math.ceil(period / physics.substep))  # type: ignore[arg-type]
 
     def without_events(self) -> "Twin":
         none = jax.tree.map(lambda x: x[:0], self.scenario.events)

@@ -1,0 +1,143 @@
+"""Series that a site takes from a file: load, water temperature, prices and carbon intensity."""
+
+import re
+from datetime import UTC, date, datetime, time
+from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
+
+from coldaisle.traces.errors import InputError
+from coldaisle.traces.schema import Section
+from coldaisle.traces.store import read_trace
+from coldaisle.traces.trace import Trace
+
+DAY = 86400.0
+MAX_VALUES = 20_000_000
+IMPORT_KEYS = ("timezone", "period", "date_order", "decimal", "encoding", "sheet", "time_column", "time_unit")
+
+
+def _known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"'{name}' is no time zone; give a name like Europe/Berlin, or UTC") from None
+    return name
+
+
+Zone = Annotated[str, AfterValidator(_known_zone)]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
+
+
+class Series(NamedTuple):
+    """Evenly spaced values, `[row, column]`, with no gaps. The first row is at Unix time `start`."""
+
+    values: np.ndarray
+    start: float
+    spacing: float
+    unit: str
+
+
+class SeriesFile(Section):
+    """Columns of a CSV file or a workbook. It is opened only by `read`, so a site's copy parses without it."""
+
+    file: str = Field(min_length=1, description="relative to the site file")
+    column: Names = Field((), description="one name or several, in which * stands for anything")
+    start: datetime | date | None = Field(None, description="where in the file a run begins")
+    scale: float | None = Field(None, description="multiplies the values")
+    offset: float = Field(0.0, description="is then added")
+    timezone: Zone | None = None
+    period: float | None = Field(None, ge=1, description="s over which the readings are averaged")
+    date_order: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8"
+    sheet: str | None = None
+    time_column: str | None = None
+    time_unit: str | None = None
+    _folder: Path | None = PrivateAttr(None)
+
+    def model_post_init(self, context: Any) -> None:
+        self._folder = context.get("folder") if isinstance(context, dict) else None
+
+    @property
+    def path(self) -> Path:
+        return Path(self._folder or "", self.file.replace("\\", "/"))
+
+    def read(self, hold: bool = False) -> Series:
+        """The columns from `start` on, before `scale` and `offset`. Gaps are interpolated, or with `hold`, held."""
+        if not self.path.is_file():
+            raise InputError(f"{self.path}: no such file; a site's paths are relative to the site file")
+        stat, options = self.path.stat(), tuple((key, getattr(self, key)) for key in IMPORT_KEYS)
+        whole = _series(self.path, (self.path.resolve(), stat.st_mtime_ns, stat.st_size), options, self.column, hold)
+        if self.start is None:
+            return whole
+        start = self.start if isinstance(self.start, datetime) else datetime.combine(self.start, time())
+        stamp = (start if start.tzinfo else start.replace(tzinfo=ZoneInfo(self.timezone or "UTC"))).timestamp()
+        row = int((stamp - whole.start) // whole.spacing)
+        if not 0 <= row < len(whole.values):
+            first, last = (_spelt(whole.start + rows * whole.spacing) for rows in (0, len(whole.values) - 1))
+            raise InputError(f"{self.path}: runs from {first} to {last} UTC; give a start within that, not {start}")
+        return whole._replace(values=whole.values[row:], start=whole.start + row * whole.spacing)
+
+    def scaled(self, values: np.ndarray, usual_scale: float = 1.0) -> np.ndarray:
+        return values * (usual_scale if self.scale is None else self.scale) + self.offset
+
+
+def _spelt(stamp: float) -> str:
+    return f"{datetime.fromtimestamp(stamp, UTC):%Y-%m-%d %H:%M}"
+
+
+@lru_cache(maxsize=32)
+def _series(
+    path: Path, version: object, options: tuple[tuple[str, Any], ...], wanted: tuple[str, ...], hold: bool
+) -> Series:
+    """`version` only keys the cache, so that a sweep reads a file once and an edited file is read again."""
+    trace = _imported(path, dict(options))
+    names = _chosen(trace, wanted)
+    if len(units := set(trace.units_of(names).values())) > 1:
+        raise InputError(f"{path}: the columns are in different units ({', '.join(sorted(units))}); choose like ones")
+    spacing = max(trace.period, 1.0)
+    rows = int((trace.time[-1] - trace.time[0]) / spacing + 0.5) + 1
+    if rows * len(names) > MAX_VALUES:
+        raise InputError(f"{path}: makes over {MAX_VALUES:,} values; give a longer period, or fewer columns")
+    grid, columns = trace.time[0] + spacing * np.arange(rows), []
+    for name in names:
+        known = np.isfinite(trace.signals[name])
+        if not known.any():
+            raise InputError(f"{path}: '{trace.sources.get(name, name)}' has no numbers; choose another column")
+        stamps, values = trace.time[known], trace.signals[name][known]
+        before = np.maximum(np.searchsorted(stamps, grid + spacing / 2) - 1, 0)
+        columns.append(values[before] if hold else np.interp(grid, stamps, values))
+    return Series(np.stack(columns, axis=1), float(grid[0]), spacing, units.pop())
+
+
+def _imported(path: Path, options: dict[str, Any]) -> Trace:
+    from coldaisle.traces.importing import import_trends
+
+    with TemporaryDirectory(prefix="coldaisle-") as folder:
+        try:
+            import_trends(path, Path(folder, "series.h5"), **options)
+        except InputError as error:
+            # The importer names command-line options, which are keys here.
+            flags = "|".join(key.replace("_", "-") for key in IMPORT_KEYS)
+            raise InputError(
+                re.sub(f"--({flags})", lambda m: f"the key {m[1].replace('-', '_')}", str(error))
+            ) from None
+        trace = read_trace(Path(folder, "series.h5"))
+    return Trace(trace.time, trace.signals, trace.units, trace.sources, origin=str(path))
+
+
+def _chosen(trace: Trace, wanted: tuple[str, ...]) -> list[str]:
+    if not wanted and len(trace.signals) > 1:
+        known = ", ".join(f"'{trace.sources.get(name, name)}'" for name in list(trace.signals)[:30])
+        raise InputError(f"{trace.origin}: has several columns; set column to one of {known}")
+    names = [] if wanted else list(trace.signals)
+    for pattern in wanted:
+        fits = re.compile(".*".join(map(re.escape, pattern.strip().split("*"))), re.IGNORECASE).fullmatch
+        matches = [name for name in trace.signals if "*" in pattern and fits(trace.sources.get(name, name).strip())]
+        names += matches or [trace.find(pattern)]
+    return names
