@@ -1,0 +1,162 @@
+"""A sweep's results, in memory and in HDF5. docs/sweeps.md gives the layout."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+
+from coldaisle.bench.sweep.spec import FIGURES, Spec
+from coldaisle.traces import InputError
+from coldaisle.traces.files import FORMAT_VERSIONS, create_hdf5, open_hdf5, replacing
+from coldaisle.traces.schema import parse_toml
+
+FORMAT_VERSIONS["sweep"] = 1
+RANGES = ("load", "ewt", "fan", "valve")  # the bits of `outside`, from the lowest
+
+
+class Status(IntEnum):
+    PENDING = 0
+    DONE = 1
+    DIVERGED = 2
+
+
+class Texts(NamedTuple):
+    """What a sweep's scenarios are made from. `folder` is where the site's own files lie."""
+
+    spec: str
+    site: str
+    folder: str
+
+
+class Batch(NamedTuple):
+    """The outcome of some rows, which count from 0 here."""
+
+    rows: np.ndarray
+    kpis: dict[str, np.ndarray]
+    status: np.ndarray
+    outside: np.ndarray
+
+
+@dataclass(frozen=True)
+class Results:
+    """One row per scenario. Users see rows counted from 1.
+
+    `parameters` are numbers or text. `kpis` are NaN in rows that are not done. `outside` has a bit for each of
+    `RANGES` in which the row left the range that the twin was calibrated in.
+    """
+
+    texts: Texts
+    fingerprint: str
+    finished: bool
+    parameters: dict[str, np.ndarray]
+    kpis: dict[str, np.ndarray]
+    status: np.ndarray
+    outside: np.ndarray
+    models: dict[str, bytes]  # MPC's model files, by the floor that each is for
+    origin: str
+
+    @cached_property
+    def spec(self) -> Spec:
+        return parse_toml(self.texts.spec, Spec, f"the sweep file in {self.origin}")
+
+    @cached_property
+    def meets(self) -> np.ndarray:
+        """Which rows meet `[require]`, or without that table, keep CAT under the site's limit."""
+        meets = self.status == Status.DONE
+        for name, bounds in self.spec.require.items():
+            if bounds.at_least is not None:
+                meets &= self.kpis[name] >= bounds.at_least
+            if bounds.at_most is not None:
+                meets &= self.kpis[name] <= bounds.at_most
+        return meets if self.spec.require else meets & np.isinf(self.kpis["seconds_to_breach"])
+
+
+def range_names(bits: int) -> str:
+    """A value of `outside` in words."""
+    return " ".join(name for place, name in enumerate(RANGES) if bits >> place & 1)
+
+
+def create_results(
+    path: Path, texts: Texts, fingerprint: str, parameters: Mapping[str, np.ndarray], models: Mapping[str, bytes]
+) -> None:
+    """Lay the whole file out at once. Later writes change no structure, so a crash cannot damage it."""
+    count = len(parameters["seed"])
+    with replacing(path, force=True) as scratch, create_hdf5(scratch, "sweep") as file:
+        file.attrs.update(texts._asdict(), fingerprint=fingerprint)
+        columns, kpis = (file.create_group(name, track_order=True) for name in ("parameters", "kpis"))
+        for name, column in parameters.items():
+            columns.create_dataset(name, data=column, dtype=h5py.string_dtype() if column.dtype == object else None)
+        for name in FIGURES:
+            kpis[name] = np.full(count, np.nan)
+        for name in ("status", "outside_calibration"):
+            file[name] = np.zeros(count, np.uint8)
+        file["finished"] = np.uint8(0)
+        for number, (floor, data) in enumerate(models.items()):
+            file.create_dataset(f"models/{number}", data=np.frombuffer(data, np.uint8)).attrs["floor"] = floor
+
+
+class Recorder:
+    """Fills in the rows of a file from `create_results`."""
+
+    def __init__(self, file: h5py.File) -> None:
+        self._file, self._kpis = file, dict(file["kpis"])
+
+    def add(self, batch: Batch) -> None:
+        """The status goes last, so a row that says it is done is whole."""
+        for name, dataset in self._kpis.items():
+            _put(dataset, batch.rows, batch.kpis[name])
+        _put(self._file["outside_calibration"], batch.rows, batch.outside)
+        self._file.flush()
+        _put(self._file["status"], batch.rows, batch.status)
+        self._file.flush()
+
+    def finish(self) -> None:
+        self._file["finished"][()] = 1
+
+
+def _put(dataset: h5py.Dataset, rows: np.ndarray, values: np.ndarray) -> None:
+    """HDF5 is slow at scattered rows, so this rewrites the stretch that holds them."""
+    stretch = slice(rows.min(), rows.max() + 1)
+    stored = dataset[stretch]
+    stored[rows - stretch.start] = values
+    dataset[stretch] = stored
+
+
+@contextmanager
+def recording(path: Path) -> Iterator[Recorder]:
+    with h5py.File(path, "r+", locking=False) as file:
+        yield Recorder(file)
+
+
+def is_sweep(path: str | Path) -> bool:
+    """Whether `path` says that it holds a sweep's results."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            return bool(file.attrs.get("kind") == "sweep")
+    except OSError:
+        return False
+
+
+def read_results(path: str | Path) -> Results:
+    """Load a sweep's results, finished or not."""
+    if Path(path).is_file() and not is_sweep(path):
+        raise InputError(f"{path}: is not a sweep's results, or is damaged; give the file that `sweep --out` wrote")
+    with open_hdf5(path, "sweep") as file:
+        status = file["status"][:]
+        return Results(
+            texts=Texts._make(file.attrs[name] for name in Texts._fields),
+            fingerprint=file.attrs["fingerprint"],
+            finished=bool(file["finished"][()]),
+            parameters={name: (x.asstr() if x.dtype == object else x)[:] for name, x in file["parameters"].items()},
+            kpis={name: np.where(status == Status.DONE, x[:], np.nan) for name, x in file["kpis"].items()},
+            status=status,
+            outside=file["outside_calibration"][:],
+            models={x.attrs["floor"]: x[:].tobytes() for x in file.get("models", {}).values()},
+            origin=str(path),
+        )
