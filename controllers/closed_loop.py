@@ -66,7 +66,8 @@ def settled(twin: Twin, pid: Pid, seed: ArrayLike, step: ArrayLike = 0) -> Floor
 def rollout(
     twin: Twin, controller: Controller, floor: Floor, state: Any, blocks: int = 1, learn: bool = True
 ) -> tuple[Controller, Floor, Any, dict[str, Array]]:
-    """Run `blocks * REFRESH_STEPS` steps. Returns where to carry on from, and the trace's rows as `[step, ahu]`.
+    """Run `blocks * REFRESH_STEPS` steps. Returns where to carry on from, and the trace's rows as `[step, ahu]`,
+    or `[step]` for the plant's.
 
     With `learn` off the controller is never refreshed, so a batch under `vmap` can share one frozen model.
     """
@@ -77,7 +78,8 @@ def rollout(
         def step(carry: tuple[Floor, Any], _: None) -> tuple[tuple[Floor, Any], dict[str, Array]]:
             floor, state, observation, info = closed_step(twin, current, *carry)
             source = jnp.where(observation.available, info.source, Source.OFFLINE)
-            return (floor, state), trace_row(observation, twin.readings(carry[0].twin), floor.applied, source)
+            row = trace_row(observation, twin.readings(carry[0].twin), floor.applied, source)
+            return (floor, state), row | twin.plant_readings(carry[0].twin)
 
         (floor, state), rows = jax.lax.scan(step, carry[1:], length=REFRESH_STEPS)
         current, state = current.refresh(state) if learn else (None, state)
@@ -85,5 +87,5 @@ def rollout(
 
     start = controller if learn else None, floor, state
     (learned, floor, state), rows = jax.lax.scan(block, start, length=blocks)
-    rows = {name: x.reshape(-1, x.shape[-1]) for name, x in rows.items()}
+    rows = {name: x.reshape(-1, *x.shape[2:]) for name, x in rows.items()}
     return learned if learn else controller, floor, state, rows

@@ -1,5 +1,6 @@
 """The site file: one TOML file that describes a floor. Each package owns the schema of its own tables."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +17,8 @@ from coldaisle.traces import InputError, Trace
 from coldaisle.traces.kpis import Costs, Tally, Targets
 from coldaisle.traces.schema import PER_AHU, Section, parse_toml, read_text
 from coldaisle.twin import Layout, LayoutConfig, ScenarioConfig, SensorsConfig, Twin, TwinConfig
+from coldaisle.twin.faults import PLANT_SIZES
+from coldaisle.twin.plant import Plant, PlantConfig
 
 FORMAT_VERSION = 1
 MAX_STEPS = 20_000_000
@@ -40,6 +43,7 @@ class Site(Section):
     twin: TwinConfig = TwinConfig()
     sensors: SensorsConfig = SensorsConfig()
     scenario: ScenarioConfig = ScenarioConfig()
+    plant: PlantConfig | None = None
     link_faults: tuple[LinkFault, ...] = ()
     _text: str = PrivateAttr("")
     _origin: str = PrivateAttr("the site")
@@ -68,6 +72,8 @@ class Site(Section):
             sensors = self.sensors.group if event.signal in ("dp", "cat") else 1
             if max(event.ahus, default=1) > self.ahus:
                 raise ValueError(f"scenario.events[{i}].ahus: the floor has AHUs 1 to {self.ahus}")
+            if event.kind in PLANT_SIZES and self.plant is None:
+                raise ValueError(f"scenario.events[{i}]: {event.kind} needs a plant; add a [plant] table")
             if (event.sensor or 1) > sensors:
                 raise ValueError(f"scenario.events[{i}].sensor: {event.signal} has sensors 1 to {sensors}")
         return self
@@ -94,7 +100,10 @@ class Site(Section):
 
     def host_twin(self, period: float | None = None) -> Twin:
         """The twin in NumPy arrays, before it goes to a device."""
-        return Twin.on_host(self.layout, self.twin, self.scenario, self.sensors, period or self.period)
+        twin = Twin.on_host(self.layout, self.twin, self.scenario, self.sensors, period or self.period)
+        if self.plant is None:
+            return twin
+        return replace(twin, plant=Plant.build(self.plant, twin.parameters, self.costs.pumping))
 
     def tally(self) -> Tally:
         return Tally(self.targets, self.costs, self.period)

@@ -10,6 +10,7 @@ from coldaisle.traces import InputError
 from coldaisle.traces.files import replacing
 from coldaisle.traces.schema import Section
 from coldaisle.twin.layout import MAX_AHUS, LayoutConfig
+from coldaisle.twin.plant import PlantConfig
 
 HEADINGS = {
     "layout": "AHUs are numbered aisle by aisle, near end first.",
@@ -25,6 +26,7 @@ HEADINGS = {
     "sensors": "The twin's instruments. Noise and bias are standard deviations.",
     "scenario": "What the twin is put through. docs/sweeps.md shows profiles, files and scheduled faults.",
 }
+PLANT_HEADING = "With this table the twin has chillers, towers and pumps, and runs report PUE. See docs/plant.md."
 SPELT_OUT = ("layout", "targets", "limits", "modbus")  # elsewhere, defaults are shown as comments
 
 
@@ -43,6 +45,8 @@ def site_text(ahus: int = 48, settings: Mapping[str, Mapping[str, Any]] | None =
         section = getattr(site, table)
         keys = ["host", "port"] if table == "modbus" else [key for key, value in section if value not in (None, ())]
         lines += ["", f"# {heading}", f"[{table}]", *_keys(section, keys, settings.get(table, {}), table in SPELT_OUT)]
+    lines += ["", f"# {PLANT_HEADING}", "[plant]" if "plant" in settings else "# [plant]"]
+    lines += _keys(PlantConfig(), list(PlantConfig.model_fields), settings.get("plant", {}), spelt_out=False)
     return "\n".join(lines) + "\n"
 
 

@@ -12,7 +12,12 @@ import numpy as np
 
 from coldaisle.traces.errors import InputError
 
-FORMAT_VERSIONS = {"trace": 1, "model": 1}
+FORMAT_VERSIONS = {"trace": 1, "model": 1, "PUE model": 1}
+MAKERS = {
+    "trace": "`coldaisle import` makes a trace from CSV",
+    "model": "`coldaisle identify` makes a model",
+    "PUE model": "`coldaisle pue fit` makes one",
+}
 
 
 def claim(path: str | Path, force: bool = False, inputs: Iterable[str | Path | None] = ()) -> Path:
@@ -63,7 +68,7 @@ def open_hdf5(path: str | Path, kind: str) -> Iterator[h5py.File]:
     """Open a trace or a model. Missing, foreign, damaged and newer files raise `InputError`, also within the block."""
     if not Path(path).is_file():
         raise InputError(f"{path}: no such file; check the path")
-    remedy = "`coldaisle import` makes a trace from CSV" if kind == "trace" else "`coldaisle identify` makes a model"
+    remedy = MAKERS[kind]
     if not h5py.is_hdf5(path):
         raise InputError(f"{path}: not an HDF5 file, so not a {kind}; {remedy}")
     try:

@@ -87,6 +87,10 @@ class Kpis(NamedTuple):
     cost: float
     total_cost: float  # with the IT load, whose own fans speed up in warm air
     carbon_kg: float
+    facility_kwh: float  # all that the site's meter reads, with the plant; this and the next three are NaN without one
+    facility_cost: float
+    pue: float
+    water_m3: float  # evaporated and blown down in the towers
     energy_is_estimated: bool
     fallback_share: float  # not commanded by the controller that was asked for
     fan_travel: float  # full strokes per AHU and hour

@@ -16,6 +16,7 @@ SETTLING_SECONDS = 1200.0
 DEMAND_SECONDS = 900.0
 LONGEST_ROW = 20  # periods; after a longer gap, a row stands for one period only
 COMMANDS = ("fan_command", "valve_command")
+PLANT_METERS = ("total_power", "it_power", "water_use")
 
 Values = Any  # a NumPy or JAX array
 Digest = dict[str, dict[str, Values]]
@@ -115,6 +116,8 @@ def digest(yardstick: Yardstick, spans: Spans, signals: Mapping[str, Values], be
         "excess": hottest - yardstick.cat_limit,
         "min_dp": known(dp, xp.inf).min(1),
     }
+    if all(name in signals for name in PLANT_METERS):
+        rows |= {name: floor_sum(signals[name]) for name in PLANT_METERS}
     return {"zones": {name: (hours * x).sum(0) for name, x in zones.items()}, "totals": totals, "rows": rows}
 
 
@@ -142,6 +145,13 @@ class Ledger:
             "it_cost": price * rows["it_kw"],
             "carbon_kg": carbon * cooling,
         }
+        total, it_power, water = (rows.get(name, np.full_like(hours, np.nan)) for name in PLANT_METERS)
+        rates |= {
+            "facility_kwh": total,
+            "facility_cost": price * total,
+            "metered_it": it_power,
+            "water_m3": 3.6 * water,
+        }
         for name, x in {**part["zones"], **part["totals"], **{name: x @ hours for name, x in rates.items()}}.items():
             self._sums[name] = self._sums[name] + np.asarray(x, float)
         self._max_cat = np.maximum(self._max_cat, rows["max_cat"].max(-1))
@@ -168,6 +178,8 @@ class Ledger:
                 "seconds_to_breach": self._breach.seconds,
                 "energy_kwh": energy,
                 "total_cost": sums["cost"] + sums["it_cost"],
+                **{name: sums[name] for name in ("facility_kwh", "facility_cost", "water_m3")},
+                "pue": sums["facility_kwh"] / sums["metered_it"],
                 "peak_kw": np.where(np.isnan(self._demand.peak), energy / hours, self._demand.peak),
                 "fallback_share": sums["fallback"].sum(-1) / sums["managed"].sum(-1),
                 "fan_travel": sums["fan_command"] / hours,

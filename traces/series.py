@@ -4,7 +4,6 @@ import re
 from datetime import UTC, date, datetime, time
 from functools import lru_cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated, Any, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -12,8 +11,8 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
 
 from coldaisle.traces.errors import InputError
+from coldaisle.traces.logs import read_table
 from coldaisle.traces.schema import Section
-from coldaisle.traces.store import read_trace
 from coldaisle.traces.trace import Trace
 
 DAY = 86400.0
@@ -116,19 +115,12 @@ def _series(
 
 
 def _imported(path: Path, options: dict[str, Any]) -> Trace:
-    from coldaisle.traces.importing import import_trends
-
-    with TemporaryDirectory(prefix="coldaisle-") as folder:
-        try:
-            import_trends(path, Path(folder, "series.h5"), **options)
-        except InputError as error:
-            # The importer names command-line options, which are keys here.
-            flags = "|".join(key.replace("_", "-") for key in IMPORT_KEYS)
-            raise InputError(
-                re.sub(f"--({flags})", lambda m: f"the key {m[1].replace('-', '_')}", str(error))
-            ) from None
-        trace = read_trace(Path(folder, "series.h5"))
-    return Trace(trace.time, trace.signals, trace.units, trace.sources, origin=str(path))
+    try:
+        return read_table(path, **options)
+    except InputError as error:
+        # The importer names command-line options, which are keys here.
+        flags = "|".join(key.replace("_", "-") for key in IMPORT_KEYS)
+        raise InputError(re.sub(f"--({flags})", lambda m: f"the key {m[1].replace('-', '_')}", str(error))) from None
 
 
 def _chosen(trace: Trace, wanted: tuple[str, ...]) -> list[str]:

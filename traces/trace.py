@@ -9,6 +9,28 @@ import numpy as np
 
 from coldaisle.traces.errors import InputError
 
+PLANT_UNITS = {
+    "pue": "1",
+    "total_power": "kW",
+    "it_power": "kW",
+    "ahu_power": "kW",
+    "chiller_power": "kW",
+    "tower_power": "kW",
+    "pump_power": "kW",
+    "other_power": "kW",
+    "economiser_heat": "kW",
+    "chiller_heat": "kW",
+    "unmet_heat": "kW",
+    "tower_heat": "kW",
+    "chillers_running": "count",
+    "tower_fan": "1",
+    "tower_water": "°C",
+    "return_water": "°C",
+    "chilled_flow": "kg/s",
+    "water_use": "kg/s",
+    "dry_bulb": "°C",
+    "wet_bulb": "°C",
+}
 FLOOR_UNITS = {
     "dp": "Pa",
     "cat": "°C",
@@ -34,6 +56,7 @@ FLOOR_UNITS = {
     "write_seconds": "s",
     "late_seconds": "s",
     "bad_sensors": "count",
+    **PLANT_UNITS,
 }
 
 

@@ -4,6 +4,7 @@ from coldaisle.twin.faults import EventConfig
 from coldaisle.twin.floor import Drivers, FloorState
 from coldaisle.twin.layout import Layout, LayoutConfig
 from coldaisle.twin.parameters import Parameters, TwinConfig
+from coldaisle.twin.plant import Plant, PlantConfig
 from coldaisle.twin.scenario import Scenario, ScenarioConfig
 from coldaisle.twin.sensors import SensorsConfig
 from coldaisle.twin.simulator import Twin, TwinState
@@ -15,6 +16,8 @@ __all__ = [
     "Layout",
     "LayoutConfig",
     "Parameters",
+    "Plant",
+    "PlantConfig",
     "Scenario",
     "ScenarioConfig",
     "SensorsConfig",

@@ -10,11 +10,26 @@ from pydantic import Field, PositiveInt, model_validator
 from coldaisle.traces.schema import Section
 
 Kind = Literal[
-    "load_step", "water_step", "fan_trip", "stuck_valve", "water_loss", "dead_sensor", "stuck_sensor", "drifting_sensor"
+    "load_step",
+    "water_step",
+    "fan_trip",
+    "stuck_valve",
+    "water_loss",
+    "dead_sensor",
+    "stuck_sensor",
+    "drifting_sensor",
+    "chiller_trip",
+    "meter_bias",
 ]
 Sensed = Literal["dp", "cat", "lat", "eat", "load", "ewt"]
 KINDS, SENSED = get_args(Kind), get_args(Sensed)
-SIZES = {"load_step": "a share of the load", "water_step": "in K", "drifting_sensor": "in the signal's unit per hour"}
+PLANT_SIZES = {"chiller_trip": "the number of chillers lost", "meter_bias": "a share of the total power"}
+SIZES = {
+    "load_step": "a share of the load",
+    "water_step": "in K",
+    "drifting_sensor": "in the signal's unit per hour",
+    **PLANT_SIZES,
+}
 
 
 class EventConfig(Section):
@@ -36,6 +51,10 @@ class EventConfig(Section):
             raise ValueError(f"{self.kind} needs a size, {SIZES[self.kind]}" if self.size is None else "takes no size")
         if self.kind == "load_step" and (self.size or 0) < -1:
             raise ValueError("a load cannot fall by more than all of it; give a size of at least -1")
+        if self.kind in PLANT_SIZES and self.ahus:
+            raise ValueError(f"{self.kind} happens to the plant; leave ahus out")
+        if self.kind == "chiller_trip" and ((self.size or 0) < 1 or (self.size or 0) % 1):
+            raise ValueError("size must be a whole number of chillers, at least 1")
         return self
 
 
@@ -55,6 +74,10 @@ class Events(NamedTuple):
     def total(self, kind: Kind, seconds: Array) -> Float[Array, " ahu"]:
         """The summed size of the events of one kind that are under way."""
         return (self.active(kind, seconds) * self.size[:, None]).sum(0)
+
+    def plant(self, seconds: Array) -> tuple[Array, Array]:
+        """The chillers that have tripped, and the total-power meter's bias."""
+        return self.total("chiller_trip", seconds)[0], self.total("meter_bias", seconds)[0]
 
     def spared(self, kind: Kind, seconds: Array) -> Float[Array, " ahu"]:
         """1 where no event of this kind is under way, else 0."""

@@ -14,6 +14,7 @@ from coldaisle.twin import floor, room
 from coldaisle.twin.floor import Drivers, FloorState
 from coldaisle.twin.layout import Layout, LayoutConfig
 from coldaisle.twin.parameters import Parameters, TwinConfig
+from coldaisle.twin.plant import Demand, LoopState, Plant, metered
 from coldaisle.twin.scenario import Scenario, ScenarioConfig
 from coldaisle.twin.sensors import Sensors, SensorsConfig
 
@@ -24,6 +25,7 @@ class TwinState(NamedTuple):
     seed: Array
     sensed: Float[Array, "sensor ahu"]
     meters: Float[Array, "2 ahu"]  # fan power and water flow
+    loop: LoopState | None = None  # the chilled water, if there is a plant
 
 
 @jax.tree_util.register_dataclass
@@ -43,6 +45,7 @@ class Twin:
     sensors: Sensors
     period: Array
     substeps: int = jax.tree.static()
+    plant: Plant | None = None  # without one, the water enters at the scenario's temperature whatever the floor does
 
     @staticmethod
     def build(
@@ -76,13 +79,24 @@ class Twin:
         drivers = self.scenario.drivers(self.parameters, step, self.period, seed)
         ones = jnp.ones_like(drivers.load)
         start = floor.rough_start(self.parameters, drivers, cat * ones, dp * ones)
-        return self._measure(start, drivers, step, seed, jnp.full_like(self.sensors.bias, jnp.nan))
+        state = self._measure(start, drivers, step, seed, jnp.full_like(self.sensors.bias, jnp.nan))
+        if self.plant is None:
+            return state
+        return state._replace(
+            loop=self.plant.init(self._demand(start, drivers), drivers.ewt.mean(), step * self.period)
+        )
 
     def step(self, state: TwinState, command: Float[Array, "2 ahu"]) -> TwinState:
         """Hold `command` (fan, valve) for one period, then read the sensors."""
         drivers = self.scenario.drivers(self.parameters, state.step, self.period, state.seed)
+        setpoint, seconds, loop = drivers.ewt.mean(), state.step * self.period, state.loop
+        if loop is not None:
+            drivers = drivers._replace(ewt=drivers.ewt + (loop.supply - setpoint))
         advanced = self.advance(state.floor, command, drivers)
-        return self._measure(advanced, drivers, state.step + 1, state.seed, state.sensed)
+        if self.plant is not None and loop is not None:
+            tripped = self.scenario.events.plant(seconds)[0]
+            loop = self.plant.step(loop, self._demand(advanced, drivers), setpoint, tripped, seconds, self.period)
+        return self._measure(advanced, drivers, state.step + 1, state.seed, state.sensed)._replace(loop=loop)
 
     def advance(self, state: FloorState, command: Float[Array, "2 ahu"], drivers: Drivers) -> FloorState:
         """The physics alone, for one period under the given conditions."""
@@ -98,6 +112,18 @@ class Twin:
         feedback = {"fan": state.floor.fan, "valve": state.floor.valve}
         meters = {"fan_power": state.meters[0], "water_flow": state.meters[1]}
         return groups | {name: x[None] for name, x in (feedback | meters).items()}
+
+    def plant_readings(self, state: TwinState) -> dict[str, Array]:
+        """The plant's meters, one number each; none without a plant."""
+        if self.plant is None or state.loop is None:
+            return {}
+        seconds = state.step * self.period
+        air, bias = self.plant.air(seconds), self.scenario.events.plant(seconds)[1]
+        return metered(self.plant.equipment, state.loop.operation, air, bias, state.seed, state.step)
+
+    def _demand(self, now: FloorState, drivers: Drivers) -> Demand:
+        flow = floor.flows(self.parameters, now, drivers)
+        return Demand._make(x.sum(-1) for x in (flow.it_power, flow.fan_power, flow.cooling, flow.water))
 
     def _measure(self, now: FloorState, drivers: Drivers, step: Array, seed: Array, last: Array) -> TwinState:
         flow = floor.flows(self.parameters, now, drivers)

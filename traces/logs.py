@@ -1,0 +1,31 @@
+"""One way in for commands that take either a trace or a table."""
+
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import h5py
+
+from coldaisle.traces.errors import InputError
+from coldaisle.traces.store import read_trace
+from coldaisle.traces.trace import Trace
+
+
+def read_log(path: str | Path, **options: Any) -> Trace:
+    """A trace as it is, or a table as `import_trends` understands it with these `options`."""
+    if Path(path).is_file() and (h5py.is_hdf5(path) or Path(path).suffix.lower() in (".h5", ".hdf5")):
+        if given := [name for name, value in options.items() if value is not None]:
+            raise InputError(f"{path}: is a trace, and --{given[0].replace('_', '-')} is for tables; leave it out")
+        return read_trace(path)
+    return read_table(path, **options)
+
+
+def read_table(path: str | Path, **options: Any) -> Trace:
+    """A CSV file or a workbook, imported into memory. Options that are None keep their defaults."""
+    from coldaisle.traces.importing import import_trends
+
+    with TemporaryDirectory(prefix="coldaisle-") as folder:
+        out = Path(folder) / "log.h5"
+        import_trends(path, out, **{name: value for name, value in options.items() if value is not None})
+        return replace(read_trace(out), origin=str(path))

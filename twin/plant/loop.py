@@ -1,0 +1,58 @@
+"""The chilled-water loop that joins plant and floor in a run: two well-mixed volumes, supply and return."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from coldaisle.traces.weather import Weather
+from coldaisle.twin.layout import Values
+from coldaisle.twin.parameters import WATER_HEAT, Parameters
+from coldaisle.twin.plant.air import Air, outside_air
+from coldaisle.twin.plant.operation import Demand, Operation, loop_load, operate
+from coldaisle.twin.plant.parameters import Equipment, PlantConfig, Setpoints
+
+
+class LoopState(NamedTuple):
+    supply: Array
+    returning: Array
+    operation: Operation  # during the last period
+
+
+class Plant(NamedTuple):
+    """A cooling plant under hourly weather."""
+
+    equipment: Equipment
+    setpoints: Setpoints
+    weather: Air
+    start_hour: Values
+
+    @staticmethod
+    def build(config: PlantConfig, zones: Parameters, pumping: float, weather: Weather | None = None) -> "Plant":
+        """The plant for a floor of these `zones`, in NumPy arrays. `weather` replaces the table's."""
+        parts = config.build(float(zones.it_power.sum()), float(zones.water_flow.sum()), pumping)
+        return Plant(*parts, outside_air(weather or config.read_weather()), np.float32(24 * config.start_day))
+
+    def air(self, seconds: Array) -> Air:
+        return self.weather.at(self.start_hour + seconds / 3600)
+
+    def init(self, demand: Demand, setpoint: Array, seconds: Array) -> LoopState:
+        """The loop at its setpoint, carrying `demand`."""
+        flow, heat = loop_load(self.equipment, demand)
+        returning = setpoint + heat / (WATER_HEAT * flow)
+        now = operate(self.equipment, self.setpoints, self.air(seconds), demand, returning, setpoint)
+        return LoopState(setpoint, returning, now)
+
+    def step(
+        self, state: LoopState, demand: Demand, setpoint: Array, tripped: Array, seconds: Array, dt: Array
+    ) -> LoopState:
+        """Advance by `dt` seconds. Heat is conserved exactly, and the step is stable however long it is."""
+        p = self.equipment
+        flow, heat = loop_load(p, demand)
+        # Both are in kW/K. A volume holds at least one step's flow, which is what makes the step stable.
+        held, rate = WATER_HEAT * p.design_flow * jnp.maximum(p.loop_lag / dt, 1), WATER_HEAT * flow
+        returning = state.returning + (heat - rate * (state.returning - state.supply)) / (held + rate)
+        now = operate(p, self.setpoints, self.air(seconds), demand, returning, setpoint, tripped)
+        removed = now.economiser_heat + now.chiller_heat
+        return LoopState(state.supply + (rate * (returning - state.supply) - removed) / held, returning, now)

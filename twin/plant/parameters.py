@@ -1,0 +1,103 @@
+"""The plant's constants and setpoints: the `[plant]` table, and the arrays made from it. See docs/plant.md."""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
+
+from coldaisle.traces.schema import Section
+from coldaisle.traces.weather import Weather, made_up_weather, read_weather
+from coldaisle.twin.layout import Values
+
+SIZING_MARGIN = 1.12  # cooling per kW of rated IT power: fans, pumps and electrical losses end up in the water too
+
+
+class Equipment(NamedTuple):
+    """One number each, in the units of `PlantConfig`."""
+
+    rated_it_power: Values
+    design_flow: Values  # kg/s of chilled water with every valve open
+    pumping: Values
+    chillers: Values
+    chiller_capacity: Values
+    chiller_cop: Values
+    least_lift: Values
+    towers: Values
+    tower_capacity: Values
+    tower_fan_power: Values
+    condenser_pumping: Values
+    economiser: Values
+    cycles: Values
+    loop_lag: Values
+    fixed_loss: Values
+    linear_loss: Values
+    square_loss: Values
+    lighting: Values
+    meter_noise: Values
+
+
+class Setpoints(NamedTuple):
+    """How the plant is run, besides the temperature of its chilled water."""
+
+    approach: Values
+    condenser_flow: Values
+    towers_running: Values
+    staging: Values
+
+
+class PlantConfig(Section):
+    """The `[plant]` table. The chilled-water setpoint is `[scenario] ewt`, and its pumps take `[costs] pumping`."""
+
+    weather: str = Field("", description="an EPW or CSV file, relative to this one; a made-up mild year if empty")
+    start_day: float = Field(0.0, ge=0, le=3660, description="days into the weather at which a run starts")
+    chillers: int = Field(4, ge=0, le=100)
+    chiller_capacity: float = Field(0.0, ge=0, description="kW of cooling each; 0 sizes them with one to spare")
+    chiller_cop: float = Field(5.5, ge=1, le=15, description="at full load, 6.7 °C out and 29.4 °C from the towers")
+    least_lift: float = Field(12.0, ge=1, le=40, description="K from evaporator to condenser that a compressor needs")
+    towers: int = Field(4, ge=1, le=100, description="cells, each with a fan and a condenser pump")
+    tower_capacity: float = Field(0.0, ge=0, description="kW each at 35/29.4/23.9 °C; 0 sizes them with one to spare")
+    tower_fan_power: float = Field(0.0127, ge=0, le=0.2, description="kW per kW of capacity")
+    condenser_pumping: float = Field(0.30, ge=0, le=2, description="kW per kg/s at full flow")
+    economiser: float = Field(0.8, ge=0, le=0.99, description="its heat exchanger's effectiveness; 0 for none")
+    cycles: float = Field(4.0, ge=1.5, le=50, description="of concentration in the towers' water")
+    loop_lag: float = Field(120.0, ge=1, le=36000, description="s of design flow in the supply pipes, and the return")
+    fixed_loss: float = Field(0.015, ge=0, le=0.3, description="electrical, as a share of rated IT power")
+    linear_loss: float = Field(0.015, ge=0, le=0.3, description="the same at full load, in proportion to load")
+    square_loss: float = Field(0.025, ge=0, le=0.3, description="the same, with load squared")
+    lighting: float = Field(0.005, ge=0, le=0.5, description="and offices, as a share of rated IT power")
+    meter_noise: float = Field(0.001, ge=0, le=0.1, description="of the IT and total meters, as a share of a reading")
+    approach: float = Field(4.0, ge=0.5, le=25, description="K above the wet-bulb that the tower fans aim for")
+    condenser_flow: float = Field(0.6, ge=0.3, le=1, description="share of each running cell's rated flow")
+    towers_running: int = Field(0, ge=0, description="0 runs them all")
+    staging: float = Field(0.85, ge=0.3, le=1, description="part load above which another chiller starts")
+    _folder: Path = PrivateAttr(Path())
+
+    @model_validator(mode="after")
+    def _consistent(self, info: ValidationInfo) -> Self:
+        if self.towers_running > self.towers:
+            raise ValueError(f"towers_running must be at most towers ({self.towers})")
+        if not self.chillers and not self.economiser:
+            raise ValueError("has no way to cool; give it chillers or an economiser")
+        if folder := (info.context or {}).get("folder"):
+            self._folder = folder
+        return self
+
+    def read_weather(self) -> Weather:
+        """The file is opened only now, so a site that a trace carries can be parsed anywhere."""
+        return read_weather(self._folder / self.weather.replace("\\", "/")) if self.weather else made_up_weather()
+
+    def build(self, rated_it_power: float, design_flow: float, pumping: float) -> tuple[Equipment, Setpoints]:
+        cooling = SIZING_MARGIN * rated_it_power
+        values = self.model_dump() | {
+            "rated_it_power": rated_it_power,
+            "design_flow": design_flow,
+            "pumping": pumping,
+            "chiller_capacity": self.chiller_capacity or cooling / max(self.chillers - 1, 1),
+            "tower_capacity": self.tower_capacity or cooling * (1 + 1 / self.chiller_cop) / max(self.towers - 1, 1),
+            "towers_running": self.towers_running or self.towers,
+        }
+        return (
+            Equipment._make(np.float32(values[name]) for name in Equipment._fields),
+            Setpoints._make(np.float32(values[name]) for name in Setpoints._fields),
+        )
