@@ -1,0 +1,105 @@
+"""From files to a page: which sections a run, a comparison, a log, a model or a sweep gets."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from coldaisle.bench.report import charts, floors, models, signals
+from coldaisle.bench.report.page import Page, Section
+from coldaisle.hil.site import Site, site_of
+from coldaisle.identify import read_model
+from coldaisle.traces import InputError, Trace, read_trace
+
+MOST_RUNS = len(charts.COLOURS)
+
+
+def compose(
+    paths: Sequence[str | Path],
+    *,
+    site: Site | None = None,
+    chosen: Sequence[str] = (),
+    title: str | None = None,
+    labels: floors.Labels | None = None,
+) -> Page:
+    """The page for some traces and at most one model, which is tried on the first trace.
+
+    `site` replaces the one that each trace keeps. `chosen` names the signals to trend. `labels` gives KPIs a label and
+    a format; those that it lacks go by their own names.
+    """
+    kinds = [_kind(path) for path in paths]
+    model_paths = [path for path, kind in zip(paths, kinds, strict=True) if kind == "model"]
+    trace_paths = [Path(path) for path in paths if path not in model_paths]
+    if not paths or len(model_paths) > 1 or len(trace_paths) > MOST_RUNS:
+        raise InputError(f"a report takes up to {MOST_RUNS} traces and one model; make several reports")
+    runs = {name: _read(path) for name, path in zip(_names(trace_paths), trace_paths, strict=True)}
+    sections, heading = _run_sections(runs, site, _found(runs, chosen), labels or {}) if runs else ([], "")
+    for path in model_paths:
+        fit = read_model(path)
+        sections.append(models.model_section(fit))
+        sections += [models.prediction_section(fit.model, *run) for run in list(runs.items())[:1]]
+        heading = heading or f"Model: {Path(path).name}"
+    sections += [signals.latency_section(runs), signals.event_section(runs)]
+    spans = [f"{name}: {_span(trace)}." for name, trace in runs.items()]
+    return Page(title or heading, " ".join(spans), sections)
+
+
+def _run_sections(
+    runs: signals.Runs, site: Site | None, chosen: Sequence[str], labels: floors.Labels
+) -> tuple[list[Section], str]:
+    """The sections, and a heading for the page."""
+    heading = " against ".join(runs) if len(runs) < 4 else f"{len(runs)} runs"
+    if not all(map(floors.is_floor, runs.values())):
+        return [signals.summary_section(runs), signals.trend_section(runs, {}, chosen)], heading
+    sites = {name: site or site_of(trace) for name, trace in runs.items()}
+    first = next(iter(sites.values()))
+    sections = [
+        floors.kpi_section(runs, sites, labels),
+        floors.map_section(runs, sites),
+        signals.trend_section(runs, floors.guides(first), chosen, floor=True),
+        floors.histogram_section(runs, sites),
+    ]
+    if imported := {name: trace for name, trace in runs.items() if not trace.site}:
+        sections.append(signals.summary_section(imported))
+        if not site:
+            note = f"{', '.join(imported)} has no site file, so targets, costs and layout are the defaults. See --site."
+            sections[0] = Section(sections[0].title, [note, *sections[0].blocks])
+    return sections, f"{first.name}: {heading}" if site or not imported else heading
+
+
+def _kind(path: str | Path) -> str:
+    """Whatever is not plainly something else is read as a trace, whose reader says what is wrong with it."""
+    with suppress(OSError), h5py.File(path, "r", locking=False) as file:
+        return str(file.attrs.get("kind", "trace"))
+    return "trace"
+
+
+def _read(path: Path) -> Trace:
+    trace = read_trace(path)
+    if len(trace.time) < 2:
+        raise InputError(f"{path}: has {len(trace.time)} rows; a report needs at least 2")
+    if not (np.isfinite(trace.time).all() and (np.diff(trace.time) >= 0).all()):
+        raise InputError(f"{path}: its times do not ascend; `coldaisle import` sorts a log")
+    return trace
+
+
+def _names(paths: Sequence[Path]) -> list[str]:
+    """The shortest kind of name that tells the files apart."""
+    for names in ([p.stem for p in paths], [f"{p.parent.name}/{p.stem}" for p in paths], list(map(str, paths))):
+        if len(set(names)) == len(paths):
+            return names
+    raise InputError("a trace is given twice; give each once")
+
+
+def _found(runs: signals.Runs, chosen: Sequence[str]) -> list[str]:
+    """The names in the first trace of the signals asked for."""
+    return list(dict.fromkeys(next(iter(runs.values())).find(name) for name in chosen))
+
+
+def _span(trace: Trace) -> str:
+    hours = (trace.time[-1] - trace.time[0] + trace.period) / 3600
+    length = f"{hours:.3g} h" if hours < 72 else f"{hours / 24:,.1f} days"
+    ahus = f"{trace.signals['cat'].shape[1]} AHUs, " if floors.is_floor(trace) else ""
+    return f"{ahus}{length} from {signals.stamp(trace.time[0])} UTC, a row every {trace.period:.4g} s"
