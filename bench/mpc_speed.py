@@ -17,6 +17,7 @@ from coldaisle.mpc import Exact, Trajectory
 from coldaisle.mpc.exact import quadratic
 from coldaisle.traces import InputError
 from coldaisle.traces.files import claim, write_arrays
+from coldaisle.twin.layout import Values
 
 LARGEST_DENSE = 5000  # variables; the peers' dense Hessian grows with the square, and their time with the cube
 
@@ -24,13 +25,13 @@ LARGEST_DENSE = 5000  # variables; the peers' dense Hessian grows with the squar
 class Solved(NamedTuple):
     """Each step's problem and what a solver made of it."""
 
-    plans: np.ndarray  # [step, n]
-    costs: np.ndarray
-    gradients: np.ndarray | None  # of half the cost, about the previous command
-    lower: np.ndarray
-    upper: np.ndarray
-    previous: np.ndarray
-    iterations: np.ndarray
+    plans: Values  # [step, n]
+    costs: Values
+    gradients: Values  # of half the cost, about the previous command; None from Adam
+    lower: Values
+    upper: Values
+    previous: Values
+    iterations: Values
 
 
 def bench_mpc(
@@ -169,7 +170,6 @@ def _closed_loop_cost(site: Site, mpc: Mpc, seed: int) -> Result:
 
 
 def _programs(mpc: Mpc, solved: Solved) -> qp.Programs:
-    assert solved.gradients is not None
     with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
         precise = _in_float64(mpc).retuned()
         blocks, basis = (

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -35,7 +35,7 @@ class Programs(NamedTuple):
         size, first = len(self.rate), self.previous.shape[1]
         return (np.eye(size) - np.eye(size, k=-first))[first:]
 
-    def banded_hessian(self) -> object:
+    def banded_hessian(self) -> Any:
         """The upper triangle without the entries that have faded along the floor, which sparse solvers gain from."""
         from scipy import sparse
 

@@ -54,7 +54,7 @@ def peak_memory_mb() -> float | None:
 
 
 def machine() -> Result:
-    device = jax.numpy.zeros(()).device
+    device = next(iter(jax.numpy.zeros(()).devices()))
     return {
         "device": device.device_kind,
         "cores": os.cpu_count(),

@@ -24,7 +24,7 @@ def bench_twin(ahus: int = 48, *, batch: int = 256, peers: bool = True, seed: in
     start = settled(twin, pid, seed)
     drivers = twin.scenario.drivers(twin.parameters, start.twin.step, twin.period, start.twin.seed)
     walk = np.cumsum(np.random.default_rng(seed).uniform(-0.01, 0.01, (batch, STEPS, 2, ahus)), axis=1)
-    commands = np.float32(np.clip(np.asarray(start.applied) + walk, 0.4, 1))
+    commands = np.clip(np.asarray(start.applied) + walk, 0.4, 1).astype(np.float32)
     shared = twin, start.twin.floor, drivers
     result = {"ahus": ahus, **machine(), **_race(compiled(_scanned), shared, commands[0], peers)}
     result["batch"] = {"floors": batch, **_race(batched(_scanned, batch, ahus), shared, commands, peers)}
@@ -54,7 +54,7 @@ def _race(ours: Callable[..., FloorState], shared: Any, commands: np.ndarray, pe
     times = 5 if commands.ndim == 4 else 20
     result = per_floor_step(lambda: ours(shared, on_device), steps, times)
     if peers:
-        on_host = *jax.device_get(shared), commands
+        on_host: Any = *jax.device_get(shared), commands
         theirs = spread(x / steps for x in repeated(lambda: _numpy(*on_host), times))
         gaps = jax.tree.map(
             lambda a, b: float(abs(a - b).max()), jax.device_get(ours(shared, on_device)), _numpy(*on_host)

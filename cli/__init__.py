@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -16,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-COMMANDS = [
+COMMANDS: list[Callable[..., None]] = [
     *(floor.demo, floor.init, floor.simulate, floor.serve),
     *(live.probe, live.commission, live.run, live.stop, live.monitor),
     *(data.import_, data.export),

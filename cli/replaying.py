@@ -84,7 +84,9 @@ def _score_model(trace: Path, model: Path, steps: list[int] | None, where: dict[
     fitted = read_model(model).model
     with open_trace(trace) as recorded:
         began = perf_counter()
-        result = score(fitted, recorded, steps or (1, 12), where)._asdict() | {"seconds": perf_counter() - began}
+        result: dict[str, Any] = score(fitted, recorded, steps or (1, 12), where)._asdict() | {
+            "seconds": perf_counter() - began
+        }
         units = recorded.units_of(result["rmse"])
     timing = f"{result['windows']:,} windows in {result['seconds']:.2g} s."
     emit(as_json, result | {"units": units}, error_table("Model's error over the recording", result, units), timing)

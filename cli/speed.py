@@ -1,10 +1,11 @@
 """`coldaisle bench`: speed beside peers."""
 
+import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Option, Typer
+from typer import Exit, Option, Typer
 
 from coldaisle.cli import options as opt
 from coldaisle.cli.common import Force, Json, emit, progress, table
@@ -139,3 +140,36 @@ def import_(
     Example: coldaisle bench import --rows 10000
     """
     measure("import", "cpu", as_json, rows=rows, columns=columns, peers=peers)
+
+
+@app.command("all")
+def all_(
+    out: Annotated[Path | None, Option(metavar="FILE.json", help="Also save every figure.")] = None,
+    device: opt.Device = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Every benchmark of the core, the sweep and the live loop, with its accuracy checks. It takes some minutes.
+
+    Example: coldaisle bench all --device gpu --out gpu.json
+    """
+    from coldaisle.bench.everything import bench_all, runs_for
+    from coldaisle.traces.files import claim, replacing
+
+    results: dict[str, Any] = {}
+    if out:
+        claim(out, force)
+
+    def done(run: str, result: dict[str, Any]) -> None:
+        results[run] = result
+        advance(1)
+        if out:
+            with replacing(out, force=True) as scratch:
+                scratch.write_text(json.dumps(results, indent=1), encoding="utf-8")
+
+    with progress("Measuring", len(runs_for(device))) as advance:
+        bench_all(device, done)
+    rows = [[run, x.get("device"), x.get("error") or _duration(x["median_seconds"])] for run, x in results.items()]
+    emit(as_json, results, table("Time per operation", ["coldaisle bench", "Device", "Median"], rows))
+    if any("error" in result for result in results.values()):
+        raise Exit(1)

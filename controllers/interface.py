@@ -14,23 +14,50 @@ OBSERVED = ("dp", "cat", "lat", "eat", "load", "ewt", "fan_command", "valve_comm
 Command = Float[Array, "2 ahu"]  # fan speed, then valve opening, as fractions
 
 
-def _row(name: str, doc: str) -> Any:
-    return property(lambda self: self.rows[..., OBSERVED.index(name), :], doc=doc)
-
-
 class Observation(NamedTuple):
     """What the sensors say about each AHU, NaN where they say nothing. It is one array, so one copy to the device."""
 
-    rows: Float[Array, "observed ahu"]
+    rows: Float[Values, "observed ahu"]
 
-    dp = _row("dp", "Pa; the median of the zone's valid sensors")
-    cat = _row("cat", "°C; likewise")
-    lat = _row("lat", "°C")
-    eat = _row("eat", "°C")
-    load = _row("load", "kW")
-    ewt = _row("ewt", "°C")
-    cat_max = _row("cat_max", "°C; the zone's hottest valid sensor")
-    dp_min = _row("dp_min", "Pa; its lowest")
+    @property
+    def dp(self) -> Float[Array, " ahu"]:
+        """Pa; the median of the zone's valid sensors."""
+        return self.rows[..., OBSERVED.index("dp"), :]
+
+    @property
+    def cat(self) -> Float[Array, " ahu"]:
+        """°C; likewise."""
+        return self.rows[..., OBSERVED.index("cat"), :]
+
+    @property
+    def lat(self) -> Float[Array, " ahu"]:
+        """°C of the air leaving the AHU."""
+        return self.rows[..., OBSERVED.index("lat"), :]
+
+    @property
+    def eat(self) -> Float[Array, " ahu"]:
+        """°C of the air entering it."""
+        return self.rows[..., OBSERVED.index("eat"), :]
+
+    @property
+    def load(self) -> Float[Array, " ahu"]:
+        """kW of IT power in the zone."""
+        return self.rows[..., OBSERVED.index("load"), :]
+
+    @property
+    def ewt(self) -> Float[Array, " ahu"]:
+        """°C of the water entering the coil."""
+        return self.rows[..., OBSERVED.index("ewt"), :]
+
+    @property
+    def cat_max(self) -> Float[Array, " ahu"]:
+        """°C; the zone's hottest valid sensor."""
+        return self.rows[..., OBSERVED.index("cat_max"), :]
+
+    @property
+    def dp_min(self) -> Float[Array, " ahu"]:
+        """Pa; its lowest."""
+        return self.rows[..., OBSERVED.index("dp_min"), :]
 
     @property
     def applied(self) -> Command:

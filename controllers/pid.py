@@ -59,10 +59,10 @@ class PidConfig(Section):
 
     lat_offset: float = Field(4.3, gt=0, description="K of LAT above EWT")
     fan_gain: float = Field(0.002, ge=0)
-    fan_integral_time: float = Field(15.0, gt=0)
+    fan_integral_time: float = Field(10.0, gt=0)
     fan_derivative_time: float = Field(0.0, ge=0)
-    valve_gain: float = Field(0.04, ge=0)
-    valve_integral_time: float = Field(60.0, gt=0)
+    valve_gain: float = Field(0.02, ge=0)
+    valve_integral_time: float = Field(30.0, gt=0)
     valve_derivative_time: float = Field(0.0, ge=0)
     balance_time: float = Field(1200.0, gt=0, description="in which the supervisor evens out neighbours")
 

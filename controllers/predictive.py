@@ -29,7 +29,7 @@ class Memory(NamedTuple):
     """The latest observations, in a ring, which wait for `refresh` to learn from them."""
 
     frames: Float[Array, "row signal ahu"]
-    count: Array
+    place: Array
     learner: Learner
 
 
@@ -74,7 +74,7 @@ class Mpc(Controller):
     ) -> "Mpc":
         gain = -np.expm1(-model.period / bias_time)
         parts = model, objective, limits, solver, fallback, gain, Modes.of(model.layout)
-        return _prepared(Mpc(*_on_device(parts), None, horizon, learns))  # type: ignore[call-arg, arg-type]
+        return _prepared(Mpc(*_on_device(parts), None, horizon, learns))  # type: ignore[call-arg]
 
     def retuned(self, **changes: Arx | Tracking | Limits) -> "Mpc":
         """The same controller with another `model` of the same floor, `objective` or `limits`. Nothing recompiles."""
@@ -125,8 +125,8 @@ class Mpc(Controller):
         """Learn from the steps since the last refresh. The update is kept only if the model stays fit for control."""
         if state.memory is None:
             return self, state
-        ring, count, learner = state.memory
-        seen = jnp.roll(ring, -count, axis=0)
+        ring, place, learner = state.memory
+        seen = jnp.roll(ring, -place, axis=0)
         # An observation reports the command of the step before; a model's frame holds the command that follows it.
         model, learner = learn(self.model, learner, seen[:-1].at[:, COMMANDS].set(seen[1:, COMMANDS]))
         weights = model.modal_weights(self.modes.eigenvalues)
@@ -136,7 +136,7 @@ class Mpc(Controller):
             replace(self, model=jax.tree.map(lambda new, old: jnp.where(fit, new, old), model, self.model))
         )
         estimate = updated.predictor.take_over(state.estimate, self.predictor)
-        return updated, state._replace(estimate=estimate, memory=Memory(ring, count, learner))  # type: ignore[return-value]
+        return updated, state._replace(estimate=estimate, memory=Memory(ring, place, learner))  # type: ignore[return-value]
 
     def _frame(self, observation: Observation, last: Array) -> Float[Array, "signal ahu"]:
         seen = observation.rows[: len(FLOOR_SIGNALS)]
@@ -152,8 +152,8 @@ class Mpc(Controller):
 def _remember(memory: Memory, observation: Observation) -> Memory:
     seen = jnp.where(observation.available, observation.rows[: len(FLOOR_SIGNALS)], jnp.nan)
     return memory._replace(
-        frames=jax.lax.dynamic_update_index_in_dim(memory.frames, seen, memory.count, 0, allow_negative_indices=False),
-        count=(memory.count + 1) % len(memory.frames),
+        frames=jax.lax.dynamic_update_index_in_dim(memory.frames, seen, memory.place, 0, allow_negative_indices=False),
+        place=(memory.place + 1) % len(memory.frames),
     )
 
 

@@ -97,7 +97,9 @@ def _arx_forecasts(
     if {"dp", "cat"} <= recorded.present and not recorded.open_loop:
         problem = floor_problem(marked, site.graph, trace.period, where={"training": 1})
     else:
-        outputs = [name for name, scored in zip(OUTPUTS[:4], recorded.scored.any((0, 2)), strict=False) if scored]
+        outputs = [
+            name for name, scored in zip(OUTPUTS[:4], recorded.scored.swapaxes(0, 1), strict=False) if scored.any()
+        ]
         names = (*outputs, *(name for name in (*INPUTS, "eat") if name in recorded.present and name not in outputs))
         recording = Recording(
             marked, [command_column(trace, name) for name in names], len(outputs), trace.period, where={"training": 1}
@@ -106,7 +108,7 @@ def _arx_forecasts(
     problem.add(0, len(trace.time))
     model, frames = problem.solve(), problem.recording.whole().frames
     forecasts = {ahead: np.full((len(targets), 4, site.ahus), np.nan) for ahead in steps}
-    places = [OUTPUTS.index(name) for name in model.outputs]
+    places = np.array([OUTPUTS.index(name) for name in model.outputs])
     for ahead, forecast in forecasts.items():
         for part in np.array_split(np.arange(len(targets)), 1 + len(targets) * site.ahus // 10_000):
             windows = frames[np.maximum(targets[part] + np.arange(1 - ahead - LAGS, 1)[:, None], 0)]
@@ -139,7 +141,9 @@ def _with_values(text: str, parameters: dict[str, Estimate], ranges: dict[str, l
 
     for name, estimate in parameters.items():
         values = [float(f"{x:.4g}") for x in estimate.values]
-        comment = "not determined by the data" if estimate.status == "undetermined" else f"calibrated, {estimate.status}"
+        comment = (
+            "not determined by the data" if estimate.status == "undetermined" else f"calibrated, {estimate.status}"
+        )
         if name == "ewt":
             put("scenario", name, round(float(np.clip(np.mean(values), 0, 45)), 2), comment)
         else:

@@ -19,6 +19,7 @@ from coldaisle.identify.recording import Recording
 from coldaisle.mpc import Solver
 from coldaisle.traces import InputError, Trace, read_trace
 from coldaisle.twin import Twin
+from coldaisle.twin.scenario import INVENTED
 
 
 def shadow(
@@ -79,6 +80,8 @@ def driven_twin(site: Site, trace: Trace) -> tuple[Twin, float]:
         known = ~np.isnan(values[:, 0])
         tables[name] = np.stack([np.interp(times, elapsed[known], column[known]) for column in values.T], axis=1)
         tables[name] /= np.asarray(twin.parameters.it_power) if name == "load" else 1
-        invented = ("load_swing", "load_wander", "job_size") if name == "load" else ("ewt_swing", "ewt_wander")
-        scenario = scenario._replace(**{key: 0 * getattr(scenario, key) for key in invented})
+        invented = {key: 0 * getattr(scenario, key) for key in INVENTED[name]} | {f"{name}_course": None}
+        if name == "load":
+            invented |= {"bursts": None, "load_scale": np.float32(1)}
+        scenario = scenario._replace(**invented)
     return replace(twin, scenario=scenario._replace(**jax.device_put(tables))), hours

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coldaisle.controllers import Observation, observe
+from coldaisle.controllers import observe
 from coldaisle.controllers.closed_loop import trace_row
 from coldaisle.firmware_bridge import Readings
 from coldaisle.hil.clock import Clock
@@ -101,7 +101,10 @@ class Runner:
                         )
                     done += 1 + skipped
                     began, events = perf_counter(), self._drain()
-                    time, rows = np.array([clock.now]), {name: np.float32(x)[None] for name, x in row.items()}
+                    time, rows = (
+                        np.array([clock.now]),
+                        {name: np.asarray(x, np.float32)[None] for name, x in row.items()},
+                    )
                     _record(writer, time, rows, events)
                     tally.add(time, rows)
                     if watch:
@@ -131,7 +134,7 @@ class Runner:
         if self._write:
             clock.wait_to_write()
         waited = perf_counter()
-        in_force = self._send(seen, command, joining) if self._write else self._applied
+        in_force = self._send(following, command, joining) if self._write else self._applied
         row = trace_row(seen, readings, np.where(status.online, in_force, np.nan), source)
         if not self._write:
             row |= {"fan_proposed": command[0], "valve_proposed": command[1]}
@@ -159,14 +162,14 @@ class Runner:
         status, self._interrupted = Status(online, remote, raw.override, self._interrupted), ~online
         return status, raw
 
-    def _send(self, seen: Observation, command: np.ndarray, joining: np.ndarray) -> np.ndarray:
+    def _send(self, following: np.ndarray, command: np.ndarray, joining: np.ndarray) -> np.ndarray:
         """Write. Returns the commands now in force; NaN where a write's outcome is unknown until it is read back."""
-        lost = seen.available & ~self._plant.write(command, *self._limits.window(self._applied), seen.available)
+        lost = following & ~self._plant.write(command, *self._limits.window(self._applied), following)
         if joining.any():
             self._plant.take_over(self._applied, joining)
         self._clock.wrote()
         self._interrupted |= lost
-        self._applied = np.where(seen.available & ~lost, command, self._applied)
+        self._applied = np.where(following & ~lost, command, self._applied)
         return np.where(lost, np.nan, self._applied)
 
     def _count_bad(self, readings: dict[str, np.ndarray]) -> np.ndarray:

@@ -32,13 +32,15 @@ def sized(plate: Nameplate) -> dict[str, dict[str, Any]]:
     air_fall = plate.cooling_kw / (AIR_HEAT * air)
     if not 4 <= air_fall <= 25:
         raise InputError(
-            f"{plate.cooling_kw:g} kW would cool {plate.airflow:g} m³/h by {air_fall:.1f} K, where 4 to 25 is usual; give both for one AHU, the airflow in m³/h (1 cfm is 1.7)"
+            f"{plate.cooling_kw:g} kW would cool {plate.airflow:g} m³/h by {air_fall:.1f} K, where 4 to 25 is "
+            "usual; give both for one AHU, the airflow in m³/h (1 cfm is 1.7)"
         )
     cold_end = plate.supply_temp - plate.water_temp
     warm_end = cold_end + air_fall - plate.water_rise
     if min(cold_end, warm_end) < 1:
         raise InputError(
-            "the air must stay at least 1 K warmer than the water; check --supply-temp, --water-temp and --water-rise, in °C"
+            "the air must stay at least 1 K warmer than the water; "
+            "check --supply-temp, --water-temp and --water-rise, in °C"
         )
     mean_difference = (
         cold_end if math.isclose(warm_end, cold_end) else (warm_end - cold_end) / math.log(warm_end / cold_end)

@@ -77,20 +77,20 @@ class Supervisor:
         """The command to write, within the limits whatever the controller asked for, and who chose it."""
         applied, layout, limit = seen.applied.astype(float), self._layout, self._targets.cat_limit
         valid = ~np.isnan(seen.rows[:2])
-        scarce = valid.all(0)[self._managed].mean() < self._config.least_data
+        scarce = valid[:, self._managed].all(0).mean() < self._config.least_data
         blind = ~(valid | layout.around(valid).any(1)).all(0) | scarce
-        late = np.full(layout.ahus, late)
+        overdue = np.full(layout.ahus, late, bool)
         hot = self._latch(
             "hot_aisle", seen.cat_max >= limit, ~(seen.cat_max > limit - COOLED), f"CAT reached {limit:g} °C"
         )
         safe = hot | layout.around(hot).any(0)
         for kind, trouble, message in (
             ("no_data", blind, "too little good data"),
-            ("too_late", late, "deadlines missed"),
+            ("too_late", overdue, "deadlines missed"),
         ):
             safe |= self._latch(kind, self._in_a_row(kind, trouble) >= PATIENCE, ~trouble, message)
 
-        hold = blind | late | np.isnan(command).any(0)
+        hold = blind | overdue | np.isnan(command).any(0)
         ours = np.where(hold, applied, command)
         ours = np.where(safe, np.maximum(applied, self._config.safe_command(self._limits)), ours)
         source = np.where(safe | hold, Source.SAFE_STATE, source)

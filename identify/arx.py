@@ -26,13 +26,13 @@ DP, CAT, LAT, EAT, LOAD, EWT, FAN, VALVE = range(8)
 class Arx:
     """A fitted model. A channel is one signal at one hop, numbered `hop * len(signals) + signal`."""
 
-    weights: Float[np.ndarray, "output lag channel"]
-    intercept: Float[np.ndarray, "output ahu"]
-    centre: Float[np.ndarray, " signal"]
-    predictors: Int[np.ndarray, "output slot"]  # the channels that each output uses; -1 in unused slots
-    information: Float[np.ndarray, "output feature feature"]  # a feature is `lag * slots + slot`
-    examples: Float[np.ndarray, " output"]
-    sigma: Float[np.ndarray, " output"]  # one-step RMSE on the training data
+    weights: Float[Values, "output lag channel"]
+    intercept: Float[Values, "output ahu"]
+    centre: Float[Values, " signal"]
+    predictors: Int[Values, "output slot"]  # the channels that each output uses; -1 in unused slots
+    information: Float[Values, "output feature feature"]  # a feature is `lag * slots + slot`
+    examples: Float[Values, " output"]
+    sigma: Float[Values, " output"]  # one-step RMSE on the training data
     layout: Layout
     signals: tuple[str, ...] = jax.tree.static()
     period: float = jax.tree.static()

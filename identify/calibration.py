@@ -15,7 +15,7 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Float
 
-from coldaisle.identify.playback import Playback, play
+from coldaisle.identify.playback import LAT, Playback, play
 from coldaisle.twin import Twin
 
 WATER_SIDE = ("water_flow", "valve_range", "valve_authority", "coil_ua", "ewt")
@@ -89,7 +89,8 @@ class Weights(NamedTuple):
 
 @jax.jit
 def _errors(twin: Twin, recorded: Playback, unknowns: Unknowns) -> Array:
-    return play(adjusted(twin, unknowns), recorded) - jnp.nan_to_num(recorded.outputs)
+    """Where EWT is measured, its unknown is that sensor's offset."""
+    return play(adjusted(twin, unknowns), recorded, EWT_SCALE * unknowns[-1]) - jnp.nan_to_num(recorded.outputs)
 
 
 @jax.jit
@@ -125,8 +126,11 @@ def _normal_equations(
     return curvature, slope
 
 
-def _prior(scatter: np.ndarray, ahus: int) -> np.ndarray:
-    return scipy.linalg.block_diag(*(np.linalg.inv(PRIOR**2 + s**2 * np.eye(ahus)) for s in scatter))
+def _prior(scatter: np.ndarray, ahus: int, ewt_is_measured: bool) -> np.ndarray:
+    blocks = [np.linalg.inv(PRIOR**2 + s**2 * np.eye(ahus)) for s in scatter]
+    if ewt_is_measured:
+        blocks[-1] = np.eye(ahus) * (EWT_SCALE / OFFSET[LAT]) ** 2
+    return scipy.linalg.block_diag(*blocks)
 
 
 def fit_twin(
@@ -137,7 +141,10 @@ def fit_twin(
     unknowns, scatter, damping = np.zeros((len(FITTED), ahus), np.float32), np.full(len(FITTED), FIRST_SCATTER), 1e-2
     recorded = jax.device_put(recorded)
     for _ in range(ITERATIONS):
-        weights, prior = Weights.of(np.asarray(_errors(twin, recorded, unknowns)), scored), _prior(scatter, ahus)
+        weights, prior = (
+            Weights.of(np.asarray(_errors(twin, recorded, unknowns)), scored),
+            _prior(scatter, ahus, "ewt" in recorded.present),
+        )
         curvature, slope = _normal_equations(twin, recorded, unknowns, weights)
         curvature, slope = curvature + prior, slope + prior @ unknowns.ravel()
 
@@ -163,6 +170,7 @@ def fit_twin(
         if not gain > 0.2 * ahus and not 1e-6 < damping < 1e3:
             break
 
+    unknowns[-1] *= "ewt" not in recorded.present
     fitted = adjusted(twin, unknowns)
     estimates = {}
     for i, name in enumerate(FITTED):

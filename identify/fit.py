@@ -89,7 +89,7 @@ def fit_plain(
     coupled = np.tile(np.arange(len(names), dtype=np.int32), (len(outputs), 1))
     alone = np.where((coupled >= len(outputs)) | (coupled == np.arange(len(outputs))[:, None]), coupled, -1)
     if len(outputs) > 1:
-        training = round(TRAINING_SHARE * len(trace.time))
+        training = recording.split(TRAINING_SHARE, len(trace.time))
         together, apart = (_held_out(LeastSquares(recording, names, p, lags), training) for p in (coupled, alone))
         helps = [all(together.rmse[name][k] < 0.95 * apart.rmse[name][k] for k in (1, 12)) for name in together.rmse]
         alone = np.where(np.array(helps)[:, None], coupled, alone)
@@ -98,7 +98,7 @@ def fit_plain(
 
 def _held_out(problem: LeastSquares, rows: int) -> Score:
     """Fit on the first 70 % of `rows` and score on the rest."""
-    split = round(TRAINING_SHARE * rows)
+    split = problem.recording.split(TRAINING_SHARE, rows)
     problem.add(0, split)
     return score_rows(problem.solve(), problem.recording, split, rows)
 
@@ -113,6 +113,6 @@ def _fit(problem: LeastSquares) -> Fit:
                 f"{trace.origin}: only {examples:.0f} examples of {name} have {problem.lags + 1} complete, evenly "
                 "spaced rows; record for longer, leave out empty signals, or import again with --period"
             )
-    problem.add(max(round(TRAINING_SHARE * rows) - problem.lags, 0), rows)
+    problem.add(max(problem.recording.split(TRAINING_SHARE, rows) - problem.lags, 0), rows)
     model = problem.solve()
     return Fit(model, held_out, refusals(model, held_out), len(problem.recording.spikes))

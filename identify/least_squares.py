@@ -15,7 +15,7 @@ class LeastSquares:
 
     def __init__(
         self, recording: Recording, signals: tuple[str, ...], predictors: Int[np.ndarray, "output slot"], lags: int
-    ):
+    ) -> None:
         self.recording, self.signals, self.predictors, self.lags = recording, signals, predictors, lags
         self.hops = 3 if recording.layout else 1
         self.layout = recording.layout or LayoutConfig.paired(recording.ahus).build()

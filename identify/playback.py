@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
 from coldaisle.identify.recording import Recording, command_column
 from coldaisle.identify.scoring import Errors, check_steps
 from coldaisle.traces import InputError, Trace
 from coldaisle.twin import Drivers, FloorState, Twin, floor, room
+from coldaisle.twin.layout import Values
 
 OUTPUTS = ("dp", "cat", "lat", "eat", "fan", "fan_power", "water_flow")
 INPUTS = ("fan_command", "valve_command", "load", "ewt")
@@ -30,9 +32,9 @@ class Playback:
     (`open_loop`), and only the AHU is modelled. Inputs that are missing altogether come from the site's scenario.
     """
 
-    outputs: Float[np.ndarray, "row output ahu"]  # NaN where not measured
-    inputs: Float[np.ndarray, "row input ahu"]
-    age: np.ndarray  # [row]; rows since the stretch began
+    outputs: Float[Values, "row output ahu"]  # NaN where not measured
+    inputs: Float[Values, "row input ahu"]
+    age: Values  # [row]; rows since the stretch began
     rows: np.ndarray  # [row]; where each lies in the trace
     lead_in: int = jax.tree.static()
     present: frozenset[str] = jax.tree.static()
@@ -62,7 +64,7 @@ class Playback:
         lead_in = max(round(LEAD_IN_SECONDS / float(twin.period)), RECENT_ROWS)
         everything = Playback(
             np.float32(outputs), np.float32(inputs), block.run, np.arange(len(outputs)), lead_in, present, open_loop
-        )  # type: ignore[arg-type]
+        )
         usable = everything._stretches(rows, np.diff(block.run[rows], prepend=-1) != 0)
         if not usable.scored.any():
             raise InputError(
@@ -86,7 +88,7 @@ class Playback:
 
 
 @jax.jit
-def play(twin: Twin, recorded: Playback) -> Float[Array, "row output ahu"]:
+def play(twin: Twin, recorded: Playback, ewt_offset: ArrayLike = 0.0) -> Float[Array, "row output ahu"]:
     """What the twin would have read at each row. After a stretch's lead-in it sees no reading of its outputs."""
     p, ones = twin.parameters, jnp.ones(twin.layout.ahus)
     if recorded.open_loop:
@@ -101,12 +103,11 @@ def play(twin: Twin, recorded: Playback) -> Float[Array, "row output ahu"]:
     def step(state: FloorState, row: tuple[Array, ...]) -> tuple[FloorState, Array]:
         seen, before, now, age = row
         # A meter shows the servers' fans too, which the twin adds for itself.
-        load = (
-            now[2] / room.servers(p, ones, state.cat)[1]
-            if "load" in recorded.present
-            else p.it_power * twin.scenario.load[0]
+        load = now[2] / room.servers(p, ones, state.cat)[1]
+        load = load if "load" in recorded.present else p.it_power * twin.scenario.load[0]
+        drivers = Drivers(
+            load, now[3] + ewt_offset if "ewt" in recorded.present else twin.scenario.ewt[0], ones, ones, ones
         )
-        drivers = Drivers(load, now[3] if "ewt" in recorded.present else twin.scenario.ewt[0], ones, ones, ones)
         if recorded.open_loop:
             state = state._replace(eat=(state.eat + seen[EAT]) / 2)
         state = twin.advance(state, before[:2], drivers)
@@ -142,7 +143,7 @@ def forecast_errors(
     check_steps(steps)
     seen, scored, rows = recorded.outputs[:, :4], recorded.scored[:, :4], np.arange(len(played))
     error = seen - played[:, :4]
-    recent = sum(np.roll(error, k, axis=0) for k in range(RECENT_ROWS)) / RECENT_ROWS
+    recent = np.mean([np.roll(error, k, axis=0) for k in range(RECENT_ROWS)], axis=0)
     errors: dict[str, Errors] = {}
     for ahead in steps:
         origin = (rows - ahead) % len(rows)

@@ -85,6 +85,17 @@ class Recording:
             length = min(rows + lags, stop - first) + ahead
             yield self._block(slice(first, min(first + length, stop)), length)
 
+    def split(self, share: float, rows: int) -> int:
+        """The row before which that share of the selected rows among the first `rows` lie."""
+        selected = np.cumsum(self._selected(slice(0, rows)).any((1, 2)))
+        return int(np.searchsorted(selected, round(share * selected[-1]), side="right")) if rows else 0
+
+    def _selected(self, rows: slice) -> Bool[np.ndarray, "row 1 ahu"]:
+        selected = np.ones((rows.stop - rows.start, 1, 1), bool)
+        for name, value in self.where.items():
+            selected = selected & np.isclose(self.trace.signals[name][rows], value).reshape(len(selected), 1, -1)
+        return selected
+
     def whole(self) -> Block:
         return self._block(slice(0, len(self.trace.time)), len(self.trace.time))
 
@@ -102,8 +113,7 @@ class Recording:
         if self.layout and not measured.all():
             frames = fill(self.layout, frames)
         selected = np.ones((length, 1, self.ahus), bool)
-        for name, value in self.where.items():
-            selected[: len(time)] &= np.isclose(self.trace.signals[name][rows], value).reshape(len(time), 1, -1)
+        selected[: len(time)] = self._selected(rows)
         gaps = np.ones(length, bool)
         gaps[1 : len(time)] = abs(np.diff(time) / self.period - 1) >= 0.5
         return Block(frames, measured & selected, selected, np.cumsum(gaps))

@@ -11,6 +11,7 @@ from coldaisle.identify.recording import Recording, throughout
 from coldaisle.traces import InputError, Trace
 
 STEPS = (1, 12)
+COMMON_STEPS = 12  # up to this far ahead, all errors are taken over the same windows, so that they compare
 MAX_STEPS = 600
 MAX_WINDOWS = 400_000  # rows times AHUs; a longer recording is scored on evenly spaced blocks
 
@@ -22,7 +23,7 @@ class Score(NamedTuple):
 
     rmse: Errors
     no_change_rmse: Errors
-    windows: int  # of one step, over all AHUs
+    windows: int  # over all AHUs
 
 
 def score(model: Arx, trace: Trace, steps: Sequence[int] = STEPS, where: dict[str, float] | None = None) -> Score:
@@ -58,8 +59,9 @@ def score_rows(model: Arx, recording: Recording, start: int, stop: int, steps: S
         seen = block.measured[:, :outputs]
         for i, ahead in enumerate(steps):
             last = slice(lags + ahead - 1, lags + ahead - 1 + windows)
-            good = throughout(complete, lags + ahead - 1)[:windows] & throughout(seen, lags)[:windows] & seen[last]
-            good &= (block.run[last] == block.run[:windows])[:, None, None]
+            span = lags + max(ahead, min(far, COMMON_STEPS))
+            good = throughout(complete, span)[:windows] & throughout(seen, lags)[:windows] & seen[last]
+            good &= (block.run[span - 1 : span - 1 + windows] == block.run[:windows])[:, None, None]
             for j, guess in enumerate((predicted[ahead - 1], frames[lags - 1, :, :outputs])):
                 squares[j, i] += (np.where(good, guess - block.frames[last, :outputs], 0) ** 2).sum((0, 2))
             counts[i] += good.sum((0, 2))

@@ -35,6 +35,7 @@ def read_model(path: str | Path) -> Fit:
             signals=tuple(json.loads(file.attrs["signals"])),
             period=float(file.attrs["period"]),
         )
+        _check_shapes(model)
         stored = json.loads(file.attrs["held_out"])
         rmse, no_change = (
             {name: {int(steps): x for steps, x in errors.items()} for name, errors in stored[key].items()}
@@ -42,3 +43,21 @@ def read_model(path: str | Path) -> Fit:
         )
         held_out = Score(rmse, no_change, stored["windows"])
         return Fit(model, held_out, refusals(model, held_out), int(file.attrs["spikes"]))
+
+
+def _check_shapes(model: Arx) -> None:
+    (outputs, lags, channels), ahus = model.weights.shape, model.layout.ahus
+    features = lags * model.predictors.shape[-1]
+    shapes = {
+        "intercept": (outputs, ahus),
+        "centre": (len(model.signals),),
+        "predictors": (outputs, features // lags),
+        "information": (outputs, features, features),
+        "examples": (outputs,),
+        "sigma": (outputs,),
+    }
+    for name, shape in shapes.items():
+        if getattr(model, name).shape != shape:
+            raise ValueError(f"{name} has the wrong shape")
+    if channels % len(model.signals) or model.predictors.max() >= channels or model.layout.neighbours.max() >= ahus:
+        raise ValueError("an index is out of range")

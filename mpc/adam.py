@@ -30,6 +30,10 @@ class Adam(Solver):
     first_step: float = 0.02
     last_step: float = 3e-4
 
+    def __post_init__(self) -> None:
+        if callable(self.cost) and jax.tree_util.all_leaves([self.cost]):  # a plain function is no pytree
+            object.__setattr__(self, "cost", jax.tree_util.Partial(self.cost))
+
     def prepare(self, modes: Modes, predictor: Predictor, objective: Tracking) -> Self:
         return self
 

@@ -24,12 +24,12 @@ Span = Annotated[tuple[Fraction, Fraction], AfterValidator(_ordered)]
 class Limits(NamedTuple):
     """Rows are fan and valve. `rate` is the largest change per control step."""
 
-    lower: Float[np.ndarray, "2 ahu"]
-    upper: Float[np.ndarray, "2 ahu"]
-    rate: Float[np.ndarray, "2 ahu"]
+    lower: Float[Values, "2 ahu"]
+    upper: Float[Values, "2 ahu"]
+    rate: Float[Values, "2 ahu"]
 
     def window(self, applied: Values, steps: Values = 1) -> tuple[Values, Values]:
-        """The lowest and highest command `steps` after `applied`. From outside the range, both lead back at full rate."""
+        """The lowest and highest command `steps` after `applied`. Outside the range, both lead back to it."""
         xp = applied.__array_namespace__()
         down, up = applied - steps * self.rate, applied + steps * self.rate
         return xp.clip(self.lower, down, up), xp.clip(self.upper, down, up)

@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
-from coldaisle.twin import Layout
+from coldaisle.twin.layout import Layout, Values
 
 
 class Trajectory(NamedTuple):
@@ -30,12 +29,12 @@ class Tracking(NamedTuple):
     actuators, and the fourth stops neighbours from working against each other for effects too small to measure.
     """
 
-    setpoints: Float[np.ndarray, "3 ahu"]
-    least: Float[np.ndarray, "2 ahu"]
-    tracking: Float[np.ndarray, " 3"]
-    effort: Float[np.ndarray, " 2"]
-    smoothness: Float[np.ndarray, " 2"]
-    evenness: Float[np.ndarray, " 2"]
+    setpoints: Float[Values, "3 ahu"]
+    least: Float[Values, "2 ahu"]
+    tracking: Float[Values, " 3"]
+    effort: Float[Values, " 2"]
+    smoothness: Float[Values, " 2"]
+    evenness: Float[Values, " 2"]
     layout: Layout
 
     def __call__(self, future: Trajectory) -> Array:
