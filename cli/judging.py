@@ -1,12 +1,127 @@
 """Commands that judge: the test bench and reports."""
 
+import math
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
-from coldaisle.cli.common import Force, Json, emit
+from coldaisle.cli import options as opt
+from coldaisle.cli.common import Force, Json, emit, fail, progress
+from coldaisle.cli.floor import announcer
 from coldaisle.cli.views import KPI_ROWS
+
+if TYPE_CHECKING:
+    from coldaisle.bench.testing import Verdict
+
+SHOWN_OUTPUT = 8  # lines
+
+
+def test(
+    suite: Annotated[Path, Argument(metavar="SUITE", help="A suite file, or `standard`.")],
+    controller: Annotated[
+        str | None, Option(metavar="NAME", help="mpc, pid, explore or minimum; or module:name or file.py:name.")
+    ] = None,
+    model: opt.ModelFile = None,
+    solver: opt.SolverName = None,
+    guard: Annotated[bool, Option(help="Keep a built-in controller's guard.")] = True,
+    command: Annotated[
+        str | None, Option(metavar="TEXT", help="Start this program for each case. It talks Modbus to {host}:{port}.")
+    ] = None,
+    outside: Annotated[bool, Option("--outside", help="Wait for a PLC, or anything else, to connect.")] = False,
+    host: opt.Host = None,
+    port: opt.Port = None,
+    speed: opt.Speed = None,
+    lock_step: opt.LockStep = False,
+    timeout: Annotated[
+        float | None, Option(min=0.01, max=86400, metavar="S", help="Wall seconds that a controller may be silent.")
+    ] = None,
+    site: Annotated[Path | None, Option("--site", metavar="SITE", help="Run on this floor, not the suite's.")] = None,
+    cases: Annotated[
+        list[str] | None, Option("--case", metavar="NAME", help="Run only cases with this name or tag. May repeat.")
+    ] = None,
+    seed: Annotated[int | None, Option(min=0, metavar="N", help="Use this seed, not the suite's.")] = None,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Write the results as JUnit XML.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Keep each case's trace in this folder.")] = None,
+    device: opt.Device = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Put a controller through scenarios with pass/fail limits. The exit status is 1 if any case fails.
+
+    Example: coldaisle test standard --controller mpc --junit results.xml
+    """
+    from coldaisle import hil
+    from coldaisle.bench import testing
+    from coldaisle.hil.outside import is_outside
+    from coldaisle.traces.files import claim
+
+    if (controller is not None) + (command is not None) + outside > 1:
+        fail("give only one of --controller, --command and --outside")
+    if timeout and math.isnan(timeout):
+        fail("--timeout must be a number of seconds")
+    if junit:
+        claim(junit, force, inputs=[suite, site, model])
+    hil.configure(device)
+    loaded = testing.load_suite(suite, site=hil.load_site(site) if site else None, cases=cases or (), seed=seed)
+    folder = None
+    if controller is None and command is None and not outside:
+        (controller, own_model, command), folder = loaded.controller.located(loaded.folder), loaded.folder
+        model = model or own_model
+    remote = outside or command is not None
+    if (remote or is_outside(controller or "")) and (model or solver):
+        fail("--model and --solver are for the built-in mpc; leave them out")
+    if not remote and (speed, host, port) != (None, None, None):
+        fail("--speed, --host and --port are for --command and --outside; other controllers run in lock-step")
+    tested = (
+        testing.Remote(command, opt.chosen_speed(speed, lock_step), host, port, timeout, folder, announcer(as_json))
+        if remote
+        else testing.Hosted(controller or "mpc", model, solver, guard, timeout)
+    )
+
+    steps, verdicts = sum(case.steps for case in loaded.cases), []
+    minutes = steps * loaded.site.period / 60 / tested.speed if tested.speed > 0 else 0
+    heading = f"{loaded.name}: testing {tested.name} on {loaded.site.ahus} AHUs."
+    if minutes >= 1:
+        heading += f" At speed {tested.speed:g} this takes {minutes:,.0f} minutes; see --speed and --lock-step."
+    _say(as_json, heading)
+    with progress("Testing", steps) as advance:
+        for verdict in testing.run_suite(loaded, tested, out, force=force, on_step=lambda: advance(1)):
+            verdicts.append(verdict)
+            _say(as_json, _verdict_text(verdict))
+    if junit:
+        testing.write_junit(junit, loaded.name, tested.name, verdicts, force=force)
+    failed = sum(bool(verdict.failures) for verdict in verdicts)
+    counts = {"suite": loaded.name, "controller": tested.name, "passed": len(verdicts) - failed, "failed": failed}
+    result = counts | {"cases": [_verdict_result(verdict) for verdict in verdicts]}
+    emit(as_json, result, f"{len(verdicts) - failed} passed, {failed} failed.")
+    if failed:
+        raise Exit(1)
+
+
+def _say(as_json: bool, text: str) -> None:
+    if not as_json:
+        emit(False, {}, text)
+
+
+def _verdict_text(verdict: "Verdict") -> str:
+    lines = [f"{'FAIL' if verdict.failures else 'pass'}  {verdict.name:<14}"]
+    if verdict.kpis:
+        run = verdict.kpis
+        lines[0] += f"  CAT up to {run.max_cat:.2f} °C, DP down to {run.min_dp:.1f} Pa, {run.energy_kwh:,.1f} kWh"
+        lines[0] += f", {run.fallback_share:.0%} overruled or out of service" * (run.fallback_share >= 0.005)
+    lines += [f"      - {failure}" for failure in verdict.failures]
+    if not verdict.kpis:
+        lines += [f"      | {line}" for line in verdict.output.splitlines()[-SHOWN_OUTPUT:]]
+    return "\n".join(lines)
+
+
+def _verdict_result(verdict: "Verdict") -> dict[str, Any]:
+    return verdict._asdict() | {
+        "passed": not verdict.failures,
+        "failures": [failure._asdict() for failure in verdict.failures],
+        "kpis": verdict.kpis and verdict.kpis._asdict(),
+    }
 
 
 def report(
@@ -37,4 +152,4 @@ def report(
     emit(as_json, {"out": out, "bytes": size, "sections": sections}, f"Wrote {out} ({size / 1e6:.1f} MB).")
 
 
-COMMANDS = [report]
+COMMANDS = [test, report]

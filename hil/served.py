@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +12,14 @@ import numpy as np
 from jaxtyping import Array
 
 from coldaisle.controllers import Floor, Pid, see, settled
+from coldaisle.controllers.closed_loop import trace_row
 from coldaisle.firmware_bridge import DeviceServer
 from coldaisle.hil.clock import Clock, short_pauses
 from coldaisle.hil.interlock import Signals, Stopped
 from coldaisle.hil.plant import RecordedPlant
 from coldaisle.hil.roster import make_pid
 from coldaisle.hil.site import Site
-from coldaisle.traces import InputError, Trace
+from coldaisle.traces import InputError, Source, Trace
 from coldaisle.twin import Twin
 
 SHORTEST_TICK = 0.025  # wall seconds between updates of the registers
@@ -50,22 +51,45 @@ def _shown(twin: Twin, floor: Floor) -> dict[str, Array]:
     }
 
 
-class ServedTwin:
-    """The twin, advanced `ticks` times a control period. Its own PID runs each AHU that nobody has taken over."""
+@jax.jit
+def _true_row(twin: Twin, floor: Floor) -> dict[str, Array]:
+    row = trace_row(see(twin, floor), twin.readings(floor.twin), floor.applied, Source.LOCAL)
+    truth = {name: getattr(floor.twin.floor, name) for name in ("dp", "cat", "lat", "eat")}
+    return {name: x for name, x in row.items() if name not in ("cat_max", "dp_min")} | truth
 
-    def __init__(self, site: Site, ticks: int, seed: int, sensors: dict[str, int]) -> None:
+
+class ServedTwin:
+    """The twin, advanced `ticks` times a control period.
+
+    Its own PID runs each AHU that nobody has taken over. Without `local_pid`, such an AHU holds its last command.
+    """
+
+    def __init__(self, site: Site, ticks: int, seed: int, sensors: dict[str, int], local_pid: bool = True) -> None:
         group = max(sensors.get("cat", 1), sensors.get("dp", 1), site.sensors.group)
         site = site.model_copy(update={"sensors": site.sensors.model_copy(update={"group": group})})
         self.seconds = site.period / ticks
         self._twin, self._pid, self._ticks = site.build_twin(self.seconds), jax.device_put(make_pid(site)), ticks
         start = settled(site.build_twin(), self._pid, seed % 2**31)
         self._floor, self._loops, self._tick = start, jnp.full((2, 2, site.ahus), jnp.nan, jnp.float32), 0
-        self._sensors = sensors
+        self._sensors, self._local_pid = sensors, local_pid
         self._next(np.zeros(site.ahus, bool), np.zeros((2, site.ahus)))  # compile now, not while a client waits
 
     @property
     def elapsed(self) -> float:
         return self._tick * self.seconds
+
+    @property
+    def between_periods(self) -> bool:
+        return self._tick % self._ticks == 0
+
+    @property
+    def applied(self) -> np.ndarray:
+        """The command in force, `[2, ahu]`."""
+        return np.asarray(self._floor.applied)
+
+    def true_row(self) -> dict[str, np.ndarray]:
+        """A trace's row with the air as it really is, whatever the sensors say. For judging, never for control."""
+        return jax.device_get(_true_row(self._twin, self._floor))
 
     def advance(self, remote: np.ndarray, command: np.ndarray) -> None:
         self._floor, self._loops = self._next(remote, command)
@@ -77,8 +101,27 @@ class ServedTwin:
         return self.elapsed, {name: x[:, 0] if x.shape[1:] == (1,) else x for name, x in mapped.items()}
 
     def _next(self, remote: np.ndarray, command: np.ndarray) -> tuple[Floor, Array]:
-        due = self._tick % self._ticks == 0
+        due = self._local_pid and self.between_periods
         return _advance(self._twin, self._pid, self._floor, self._loops, remote, np.float32(command), due)
+
+
+class Serving:
+    """The twin behind its devices. Enter `server` to listen. Time passes only in `step`, which `on_poll` may call."""
+
+    def __init__(
+        self, site: Site, speed: float, seed: int, on_poll: Callable[[], Any] | None, local_pid: bool = True
+    ) -> None:
+        ticks = max(1, int(site.period / max(1, SHORTEST_TICK * _checked(speed))))
+        self.server = DeviceServer(site.modbus, site.ahus, faults=site.link_faults, seed=seed, on_poll=on_poll)
+        self.twin = ServedTwin(site, ticks, seed, self.server.sensors, local_pid)
+        self.server.publish(*self.twin.snapshot())
+
+    def step(self) -> np.ndarray:
+        """Advance one tick under the commands in the registers. Returns which AHUs were under remote control."""
+        remote, command = self.server.commands()
+        self.twin.advance(remote, command)
+        self.server.publish(*self.twin.snapshot())
+        return remote
 
 
 def serve(
@@ -88,17 +131,9 @@ def serve(
 
     At an infinite speed (lock-step) the twin moves one period whenever a client that has written reads again.
     """
-
-    def step() -> None:
-        twin.advance(*server.commands())
-        server.publish(*twin.snapshot())
-
-    lock_step = math.isinf(_checked(speed))
-    server = DeviceServer(
-        site.modbus, site.ahus, faults=site.link_faults, seed=seed, on_poll=step if lock_step else None
-    )
-    twin = ServedTwin(site, max(1, int(site.period / max(1, SHORTEST_TICK * speed))), seed, server.sensors)
-    server.publish(*twin.snapshot())
+    lock_step = math.isinf(speed)
+    serving: Serving = Serving(site, speed, seed, (lambda: serving.step()) if lock_step else None)
+    server, twin = serving.server, serving.twin
     with short_pauses(), Signals() as signals, server, suppress(Stopped):
         ready(server.address)
         clock = Clock(twin.seconds, speed, signals.check)
@@ -109,7 +144,7 @@ def serve(
             else:
                 for _ in range(1 + clock.advance()):
                     signals.check()
-                    step()
+                    serving.step()
     return Served(twin.elapsed / 3600, server.writes, server.watchdog_trips)
 
 

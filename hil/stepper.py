@@ -1,7 +1,7 @@
 """A controller compiled for one step at a time, with NumPy in and out."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +28,16 @@ def _step(controller: Controller, state: Any, observation: Observation) -> tuple
 @compiled
 def _refresh(controller: Controller, state: Any) -> tuple[Controller, Any]:
     return controller.refresh(state)
+
+
+class Stepping(Protocol):
+    """What the real-time loop asks of a controller. `Stepper` and `OutsideStepper` both fit."""
+
+    def compile(self, ahus: int) -> Self: ...
+
+    def step(self, observation: Observation) -> tuple[np.ndarray, Info]: ...
+
+    def tidy(self) -> None: ...
 
 
 class Stepper:

@@ -1,0 +1,201 @@
+"""The suite file: cases, each a scenario on a site, and the limits that they must meet."""
+
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
+
+from coldaisle.bench.testing.limits import Limit
+from coldaisle.firmware_bridge import LinkFault
+from coldaisle.firmware_bridge.faults import check_faults
+from coldaisle.hil import Site, load_site, parse_site, site_text
+from coldaisle.traces import InputError
+from coldaisle.traces.schema import Section, parse_toml, read_text
+from coldaisle.twin import ScenarioConfig
+from coldaisle.twin.faults import EventConfig
+
+FORMAT_VERSION = 1
+STANDARD = "standard"
+DEFAULT_AHUS = 8
+MOST_CASES = 500
+MOST_VALUES = 2_000_000  # steps times AHUs in one case
+MOST_STEPS = 100_000
+
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
+
+
+class SharedLimit(Limit):
+    """A `[[limits]]` table at the top of the file."""
+
+    cases: Names = Field((), description="names or tags of the cases that it applies to; all if left out")
+
+
+class CaseConfig(Section):
+    """A `[[cases]]` table."""
+
+    name: str = Field(min_length=1, max_length=120)
+    description: str = ""
+    tags: Names = ()
+    hours: float | None = Field(None, gt=0)
+    seed: int | None = Field(None, ge=0)
+    scenario: ScenarioConfig = Field(ScenarioConfig(), description="keys that replace the site's")
+    link_faults: tuple[LinkFault, ...] | None = None
+    limits: tuple[Limit, ...] = ()
+
+    @property
+    def slug(self) -> str:
+        """The name as a file name."""
+        return re.sub(r"\W+", "-", self.name.casefold())[:60].strip("-") or "case"
+
+    def is_among(self, names: Sequence[str]) -> bool:
+        """Whether its name or one of its tags is listed. An empty list stands for every case."""
+        mine = {name.casefold() for name in (self.name, self.slug, *self.tags)}
+        return not names or any(name.strip().casefold() in mine for name in names)
+
+
+class ControllerConfig(Section):
+    """The `[controller]` table: what is tested unless the command line says otherwise."""
+
+    name: str | None = Field(None, description="built in, or module:name, or file.py:name")
+    model: str | None = None
+    command: str | None = Field(None, description="an outside program")
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.command and (self.name or self.model):
+            raise ValueError("give a name or a command, not both")
+        return self
+
+    def located(self, folder: Path) -> tuple[str | None, Path | None, str | None]:
+        """The name, the model and the command, with the first two's files found from the suite's `folder`."""
+        in_a_file = self.name and self.name.rpartition(":")[0].endswith(".py")
+        name = str(folder / self.name) if self.name and in_a_file else self.name
+        return name, folder / self.model if self.model else None, self.command
+
+
+class SuiteConfig(Section):
+    format_version: int = FORMAT_VERSION
+    name: str | None = None
+    site: str | None = Field(None, description="relative to this file; the built-in floor of 8 AHUs if left out")
+    hours: float = Field(1.0, gt=0)
+    seed: int = Field(0, ge=0)
+    controller: ControllerConfig = ControllerConfig()
+    limits: tuple[SharedLimit, ...] = ()
+    cases: tuple[CaseConfig, ...]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _readable(cls, table: Any) -> Any:
+        if isinstance(table, dict) and isinstance(found := table.get("format_version"), int) and found > FORMAT_VERSION:
+            raise ValueError(
+                f"has suite format {found}, and this release reads up to {FORMAT_VERSION}; upgrade coldaisle"
+            )
+        return table
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not 1 <= len(self.cases) <= MOST_CASES:
+            raise ValueError(f"has {len(self.cases)} cases; a suite takes from 1 to {MOST_CASES}")
+        slugs = [case.slug for case in self.cases]
+        for i, case in enumerate(self.cases):
+            if case.slug in slugs[:i]:
+                raise ValueError(f"cases[{i}].name: '{case.name}' is too like an earlier name; change it")
+            if not case.limits and not any(case.is_among(limit.cases) for limit in self.limits):
+                raise ValueError(f"cases[{i}]: '{case.name}' has no limit to meet; add a [[cases.limits]] table")
+        for i, limit in enumerate(self.limits):
+            self.check_names(limit.cases, f"limits[{i}].cases")
+        return self
+
+    def check_names(self, names: Sequence[str], place: str) -> None:
+        known = dict.fromkeys([*(case.name for case in self.cases), *(tag for c in self.cases for tag in c.tags)])
+        for name in names:
+            if not any(case.is_among([name]) for case in self.cases):
+                raise InputError(f"{place}: no case has the name or tag '{name}'; choose from {', '.join(known)}")
+
+
+class Case(NamedTuple):
+    """A case that is ready to run: its site has its scenario, and its limits have numbers."""
+
+    name: str
+    slug: str
+    description: str
+    site: Site
+    steps: int
+    seed: int
+    limits: tuple[Limit, ...]
+
+
+class Suite(NamedTuple):
+    name: str
+    site: Site
+    seed: int
+    cases: tuple[Case, ...]
+    controller: ControllerConfig
+    folder: Path
+
+
+def load_suite(
+    path: str | Path, *, site: Site | None = None, cases: Sequence[str] = (), seed: int | None = None
+) -> Suite:
+    """Read and check a suite file, or the one named `standard`. Nothing runs.
+
+    `site` and `seed` replace the suite's own. `cases` keeps only those with one of these names or tags.
+    """
+    if str(path) == STANDARD and not Path(path).is_file():
+        text = files(__package__).joinpath("standard.toml").read_text(encoding="utf-8")
+    elif not Path(path).exists():
+        raise InputError(f"{path}: no such file; check the path, or run the built-in suite: coldaisle test {STANDARD}")
+    else:
+        text = read_text(path)
+    folder = Path(path).parent
+    config = parse_toml(text, SuiteConfig, path, {"folder": folder})
+    config.check_names(cases, "--case")
+    if site is None:
+        site = load_site(folder / config.site) if config.site else parse_site(site_text(DEFAULT_AHUS))
+    ready = []
+    for i, case in enumerate(config.cases):
+        try:
+            if case.is_among(cases):
+                ready.append(_case(config, case, site, seed))
+        except (InputError, ValidationError) as error:
+            why = (
+                error.errors()[0]["msg"].removeprefix("Value error, ") if isinstance(error, ValidationError) else error
+            )
+            raise InputError(f"{path}: cases[{i}] ('{case.name}'): {why}") from None
+    seed = config.seed if seed is None else seed
+    return Suite(config.name or Path(path).stem, site, seed, tuple(ready), config.controller, folder)
+
+
+def _case(suite: SuiteConfig, case: CaseConfig, base: Site, seed: int | None) -> Case:
+    changes = {
+        "scenario": ScenarioConfig.model_validate(_given(base.scenario) | _given(case.scenario)),
+        "link_faults": base.link_faults if case.link_faults is None else case.link_faults,
+        "simulated": True,
+    }
+    Site.model_validate(_given(base) | changes)  # a copy is not checked against the floor
+    site = base.model_copy(update=changes)
+    check_faults(site.link_faults, site.ahus)
+    site.host_twin()  # opens the scenario's files
+    steps = site.steps(case.hours or suite.hours, "hours =")
+    if steps > (most := min(MOST_STEPS, MOST_VALUES // site.ahus)):
+        raise InputError(f"{steps:,} steps is over this floor's limit of {most:,}; shorten it")
+    last = (steps - 1) * site.period
+    for fault in faults(site):
+        if fault.start > last and fault not in faults(base):
+            raise InputError(f"its {fault.kind} starts at {fault.start:g} s, after the last step; give more hours")
+    shared = [limit for limit in suite.limits if case.is_among(limit.cases)]
+    limits = tuple(limit.resolved(site, steps) for limit in (*shared, *case.limits))
+    seed = next(choice for choice in (seed, case.seed, suite.seed) if choice is not None)
+    return Case(case.name, case.slug, case.description, site, steps, seed % 2**31, limits)
+
+
+def faults(site: Site) -> list[EventConfig | LinkFault]:
+    """All that is scheduled to happen to the floor and its links."""
+    return [*site.scenario.events, *site.link_faults]
+
+
+def _given(section: Section) -> dict[str, Any]:
+    return {key: getattr(section, key) for key in section.model_fields_set}
