@@ -1,10 +1,12 @@
 """A site with its plant over months or years, at rest in every row."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from coldaisle.hil.simulation import EPOCH
 from coldaisle.hil.site import Site
@@ -46,7 +48,7 @@ class Year(NamedTuple):
         c = self.conditions
         return dict(zip(SETPOINT_UNITS, (c.cat, c.dp, c.chilled_water, *c.plant), strict=True))
 
-    def with_setpoints(self, changes: dict[str, np.ndarray]) -> "Year":
+    def with_setpoints(self, changes: Mapping[str, ArrayLike]) -> "Year":
         """The same load and weather, run otherwise. Each change is a number, or one for each row."""
         if unknown := changes.keys() - SETPOINT_UNITS.keys():
             raise InputError(f"the twin has no setpoint {min(unknown)}; choose from {', '.join(SETPOINT_UNITS)}")

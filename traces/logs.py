@@ -1,4 +1,4 @@
-"""One way in for commands that take either a trace or a table."""
+"""For commands that take or give either a trace or a table."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 
 from coldaisle.traces.errors import InputError
-from coldaisle.traces.store import read_trace
+from coldaisle.traces.store import read_trace, write_trace
 from coldaisle.traces.trace import Trace
 
 
@@ -29,3 +29,15 @@ def read_table(path: str | Path, **options: Any) -> Trace:
         out = Path(folder) / "log.h5"
         import_trends(path, out, **{name: value for name, value in options.items() if value is not None})
         return replace(read_trace(out), origin=str(path))
+
+
+def write_log(trace: Trace, path: str | Path, *, force: bool = False) -> None:
+    """Save as CSV if `path` ends in .csv, and otherwise as a trace."""
+    if Path(path).suffix.lower() != ".csv":
+        write_trace(trace, path, force=force)
+        return
+    from coldaisle.traces.importing import export_csv
+
+    with TemporaryDirectory(prefix="coldaisle-") as folder:
+        write_trace(trace, Path(folder) / "log.h5")
+        export_csv(Path(folder) / "log.h5", path, force)

@@ -1,0 +1,1 @@
+"""Judging PUE models: their summaries and report pages, and the paper's experiment on the twin."""

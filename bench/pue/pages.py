@@ -1,0 +1,110 @@
+"""The report page of each PUE command."""
+
+import numpy as np
+import plotly.graph_objects as go
+
+from coldaisle.bench.pue import summaries
+from coldaisle.bench.pue.summaries import Summary, labelled
+from coldaisle.bench.report import Page, Plot, Section, Table, Tiles, charts, envelope
+from coldaisle.identify.pue import Advice, Check, Curve, Forecast, PueFit, PueModel, Samples
+
+POINTS = 800
+
+
+def fit_page(fit: PueFit, held_out: Forecast) -> Page:
+    """`held_out` is the scored model's forecast of the rows that it was scored on."""
+    score = fit.score
+    tiles = {"Mean absolute error": score.mae, "Bias": score.bias, "90 % interval held": f"{score.coverage:.0%}"}
+    sections = [
+        _section(summaries.of_fit(fit), held_out.samples, Tiles(tiles)),
+        Section("Held-out rows", _plots(held_out)),
+    ]
+    return Page("PUE model", _about(held_out.samples), sections)
+
+
+def forecast_page(forecast: Forecast) -> Page:
+    sections = [_section(summaries.of_forecast(forecast), forecast.samples), Section("Over time", _plots(forecast))]
+    return Page("PUE prediction", _about(forecast.samples), sections)
+
+
+def curves_page(model: PueModel, curves: list[Curve]) -> Page:
+    target, plots = f"Change in {model.columns.target}", []
+    reach = 1.1 * max(float(abs(curve.effect).max()) for curve in curves)
+    for curve in curves:
+        figure = charts.lines({curve.input: (curve.values, curve.effect)}, labelled(curve.input, curve.unit), target)
+        plots.append(Plot(curve.input, figure.update_traces(mode="lines+markers").update_yaxes(range=[-reach, reach])))
+    ranking = Plot("Usual effect", charts.bars({curve.input: curve.importance for curve in curves}, target), wide=True)
+    reading = "All curves share one scale. Equal numbers of training rows lie between each dot and the next."
+    sections = [_section(summaries.of_curves(model, curves), None, ranking), Section("Curves", [reading, *plots])]
+    return Page("PUE sensitivity", f"{model.columns.target}, by the {model.preset} model", sections)
+
+
+def check_page(check: Check, forecast: Forecast) -> Page:
+    middle, figure = 1000 * (check.starts + check.window / 2), charts.figure(y="Measured minus predicted")
+    _band(figure, middle, -check.limit, check.limit, "limit")
+    for name, rows, colour in (("as expected", ~check.flagged, 0), ("flagged", check.flagged, 1)):
+        marker = {"color": charts.COLOURS[colour], "size": 5}
+        figure.add_scatter(x=middle[rows], y=check.departure[rows], mode="markers", marker=marker, name=name)
+    windows = Plot("Each window's median", figure.update_xaxes(type="date"), wide=True)
+    sections = [_section(summaries.of_check(check), forecast.samples, windows), Section("Over time", _plots(forecast))]
+    return Page("PUE check", _about(forecast.samples), sections)
+
+
+def advice_page(advice: Advice) -> Page:
+    time, columns, plots = 1000 * advice.samples.time, advice.samples.columns, []
+    tiles = Tiles(
+        {
+            "Predicted saving": f"{advice.saving:.2%}",
+            f"{columns.target}, as logged": advice.target_before.mean(),
+            f"{columns.target}, as advised": advice.target_after.mean(),
+        }
+    )
+    for name, logged, advised in zip(advice.bounds, advice.logged.T, advice.recommended.T, strict=True):
+        figure = charts.lines(
+            {"logged": (time, logged), "advised": (time, advised)}, y=labelled(name, columns.units[name])
+        )
+        plots.append(Plot(name, figure.update_traces(mode="markers", marker_size=4).update_xaxes(type="date")))
+    saving = charts.lines(
+        {"saving": (time, 100 * (1 - advice.power_after / advice.power_before))}, y="% of total power"
+    )
+    plots.append(
+        Plot("Predicted saving", saving.update_traces(mode="markers", marker_size=4).update_xaxes(type="date"))
+    )
+    sections = [_section(summaries.of_advice(advice), advice.samples, tiles), Section("Row by row", plots)]
+    return Page("Setpoint advice", _about(advice.samples), sections)
+
+
+def _about(samples: Samples) -> str:
+    return f"{samples.origin}: {samples.columns.target} from {', '.join(samples.columns.inputs)}"
+
+
+def _section(summary: Summary, samples: Samples | None, *first: Tiles | Plot) -> Section:
+    table = [Table(summary.columns, summary.rows)] if summary.rows else []
+    return Section(summary.title, [*first, *table, *summary.notes, *(samples.notes if samples else ())])
+
+
+def _band(figure: go.Figure, x: np.ndarray, low: np.ndarray, high: np.ndarray, name: str) -> None:
+    x, low, high = (values[~np.isnan(low)] for values in (x, low, high))
+    style = {"fill": "toself", "fillcolor": "rgba(0, 114, 178, 0.18)", "line": {"width": 0}, "hoverinfo": "skip"}
+    figure.add_scatter(x=np.r_[x, x[::-1]], y=np.r_[high, low[::-1]], mode="lines", name=name, **style)
+
+
+def _plots(forecast: Forecast) -> list[Plot]:
+    """Long logs are shown as the means of short stretches."""
+    time, y, columns = forecast.samples.time, forecast.samples.y, forecast.samples.columns
+    series = forecast.low, forecast.high, forecast.predicted, y, 1.0 * forecast.outside
+    low, high, predicted, measured, outside = (envelope(time, x, POINTS) for x in series)
+    x, figure = 1000 * low.time, charts.figure(y=labelled(columns.target, columns.target_unit), height=340)
+    _band(figure, x, low.mean, high.mean, f"{100 * forecast.level:g} % interval")
+    known, far = not np.isnan(y).all(), outside.mean > 0.5
+    for name, values, colour in [("measured", measured, 6)] * known + [("predicted", predicted, 0)]:
+        figure.add_scatter(
+            x=x, y=values.mean, mode="lines", name=name, line={"width": 1.2, "color": charts.COLOURS[colour]}
+        )
+    marker = {"color": charts.COLOURS[4], "size": 5}
+    figure.add_scatter(x=x[far], y=predicted.mean[far], mode="markers", marker=marker, name="outside the training data")
+    plots = [Plot("Prediction", figure.update_xaxes(type="date"), wide=True)]
+    if known:
+        plots.append(Plot("Predicted against measured", charts.parity(y, forecast.predicted, columns.target_unit)))
+        plots.append(Plot("Errors", charts.histograms({"error": y - forecast.predicted}, "Measured minus predicted")))
+    return plots

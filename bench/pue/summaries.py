@@ -1,0 +1,108 @@
+"""What each PUE command has to say, in one form for both the terminal and its page."""
+
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from coldaisle.identify.pue import Advice, Check, Curve, Forecast, PueFit, PueModel
+
+
+class Summary(NamedTuple):
+    title: str
+    columns: list[str]
+    rows: list[list[object]]
+    notes: list[str]
+
+
+def labelled(name: str, unit: str) -> str:
+    return name if unit in ("", "1") else f"{name}, {unit}"
+
+
+def of_fit(fit: PueFit) -> Summary:
+    score, model = fit.score, fit.model
+    part = "the last 30 %" if score.split == "time" else "a random 30 %"
+    return Summary(
+        f"{labelled(model.columns.target, model.columns.target_unit)}: error on {part}, held out",
+        ["Predictor", "Mean absolute error"],
+        [
+            ["The paper's network" if model.preset == "paper" else "This model", score.mae],
+            ["Ridge regression", score.ridge_mae],
+            ["The training mean", score.mean_mae],
+        ],
+        [
+            f"Trained on {score.training_rows:,} rows. The 90 % interval held for {score.coverage:.0%} of the other "
+            f"{score.test_rows:,}.",
+            *(f"Warning: {warning}" for warning in fit.warnings),
+        ],
+    )
+
+
+def of_forecast(forecast: Forecast) -> Summary:
+    figures, columns = forecast.figures(), forecast.samples.columns
+    rows = [
+        ["Rows", f"{figures['rows']:,}"],
+        ["Mean prediction", figures["mean"]],
+        [f"{100 * forecast.level:g} % interval, ±", figures["mean_half_width"]],
+        ["Outside the training data", f"{figures['outside_share']:.1%}"],
+    ]
+    if not np.isnan(figures["mae"]):
+        rows += [
+            ["Mean absolute error", figures["mae"]],
+            ["Measured within the interval", f"{figures['coverage']:.1%}"],
+        ]
+    notes = [
+        f"{name} is outside its training range in {count:,} rows." for name, count in forecast.out_of_range.items()
+    ]
+    return Summary(f"Predicted {labelled(columns.target, columns.target_unit)}", ["", ""], rows, notes)
+
+
+def of_curves(model: PueModel, curves: list[Curve]) -> Summary:
+    pairs = sorted({" and ".join(sorted([curve.input, curve.twin])) for curve in curves if curve.twin})
+    return Summary(
+        f"What moves {model.columns.target}",
+        ["Input", "From", "To", "Usual effect", "Whole swing", "Trend per unit"],
+        [
+            [labelled(c.input, c.unit), *map(float, (*c.values[[0, -1]], c.importance, np.ptp(c.effect))), c.slope]
+            for c in curves
+        ],
+        [f"These move together, so the data cannot tell their effects apart: {'; '.join(pairs)}."] if pairs else [],
+    )
+
+
+def of_check(check: Check) -> Summary:
+    verdict = f"{check.flagged.sum():,} of {len(check.starts):,} windows of {check.window / 3600:.3g} h depart"
+    notes = [f"{verdict} from the model. On clean data, about {100 * check.false_alarms:g} % would by chance."]
+    if any(period.outside_share > 0.5 for period in check.periods):
+        notes.append("Where most rows lie outside the training data, the model may be wrong rather than the meter.")
+    return Summary(
+        "Periods that depart from the model",
+        ["From (UTC)", "To", "Measured minus predicted", "Outside training"],
+        [[_stamp(p.start), _stamp(p.end), p.departure, f"{p.outside_share:.0%}"] for p in check.periods],
+        notes,
+    )
+
+
+def of_advice(advice: Advice) -> Summary:
+    units, saved = advice.samples.columns.units, (advice.power_before - advice.power_after).mean()
+    rows: list[list[object]] = [
+        [labelled(name, units[name]), f"{low:.3g} to {high:.3g}", *map(float, means), advice.fixed.get(name)]
+        for (name, (low, high)), *means in zip(
+            advice.bounds.items(), advice.logged.mean(0), advice.recommended.mean(0), strict=True
+        )
+    ]
+    notes = [
+        f"Predicted saving in total power: {advice.saving:.2%}, or {saved:,.1f} of {advice.power_before.mean():,.1f}, "
+        "with setpoints that follow the conditions.",
+        f"Holding the fixed ones would save {advice.fixed_saving:.2%}."
+        if advice.fixed
+        else "No fixed setpoints both save power and stay within the training data.",
+        *advice.notes,
+        "Only your bounds keep the servers safe: the model knows nothing of temperature limits.",
+    ]
+    columns = ["Setpoint", "Searched", "Logged mean", "Advised mean", "Best fixed"]
+    return Summary(f"Setpoints for {len(advice.rows):,} rows of the log", columns, rows, notes)
+
+
+def _stamp(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}"

@@ -1,0 +1,143 @@
+"""Commands for the twin's cooling plant: a year at rest, and the PUE paper's experiment."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from coldaisle.cli import options as opt
+from coldaisle.cli.common import Force, Json, SiteFile, emit, progress, table
+
+CONSUMERS = {
+    "it": "IT",
+    "ahu": "AHU fans",
+    "chiller": "Chillers",
+    "tower": "Tower fans",
+    "pump": "Pumps",
+    "other": "Electrical losses and lighting",
+}
+
+
+def year(
+    site: SiteFile,
+    weather: Annotated[Path | None, Option(metavar="FILE", help="An EPW or CSV file, instead of the site's.")] = None,
+    days: Annotated[float | None, Option(metavar="D", help="How long; as long as the weather unless given.")] = None,
+    period: Annotated[float, Option(metavar="S", help="Seconds between rows.")] = 3600,
+    vary: Annotated[bool, Option("--vary", help="Let load and setpoints wander, for `pue fit` to learn from.")] = False,
+    out: Annotated[Path | None, Option(metavar="TRACE", help="Also write what the site's meters would log.")] = None,
+    seed: opt.Seed = 0,
+    device: opt.Device = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Energy, PUE and water use of a site with a [plant] table, over a year of weather.
+
+    Example: coldaisle year examples/plant.toml --weather phoenix.epw
+    """
+    from coldaisle import hil
+    from coldaisle.hil.year import plan_year, totals
+    from coldaisle.traces import write_trace
+    from coldaisle.traces.files import claim
+    from coldaisle.traces.weather import read_weather
+
+    floor = hil.load_site(site)
+    hil.configure(device)
+    if out:
+        claim(out, force, [site, weather])
+    planned = plan_year(floor, days, period, weather=read_weather(weather) if weather else None, vary=vary, seed=seed)
+    whole, months = totals(planned)
+    if out:
+        write_trace(planned.trace(), out, force=force)
+    source = weather or (floor.plant and floor.plant.weather) or "made-up weather"
+    spans = [
+        [name, f"{x.mean_wet_bulb:.1f}", f"{x.pue:.3f}", x.total_kwh / 1000, f"{x.free_cooling_share:.0%}", x.water_m3]
+        for name, x in (months | {"All": whole}).items()
+    ]
+    shares = [
+        [CONSUMERS[name], kwh / 1000, f"{kwh / (whole.kwh['it'] or float('nan')):.3f}"]
+        for name, kwh in whole.kwh.items()
+    ]
+    notes = [f"Cost {whole.cost:,.0f}. Water use {whole.wue:.2f} l per kWh of IT. Hottest CAT {whole.max_cat:.1f} °C."]
+    if whole.unmet_hours:
+        notes.append(
+            f"Warning: the plant falls short of the load for {whole.unmet_hours:,.0f} h, in which the floor would be "
+            "hotter than shown. Give it more chillers, or `simulate` those days."
+        )
+    emit(
+        as_json,
+        whole._asdict() | {"months": {name: month._asdict() for name, month in months.items()}, "out": out},
+        table(
+            f"{floor.name}, simulated with {source}",
+            ["", "Wet-bulb, °C", "PUE", "MWh", "No chiller", "Water, m³"],
+            spans,
+        ),
+        table("Where the energy goes", ["", "MWh", "Share of PUE"], shares),
+        *notes,
+        *([f"Wrote {out}."] if out else []),
+    )
+
+
+def reproduce_pue(
+    quick: Annotated[bool, Option("--quick", help="Every sixth sample, and fewer trials.")] = False,
+    peers: Annotated[bool, Option(help="Also fit and time scikit-learn, which the `bench` extra installs.")] = True,
+    seed: opt.Seed = 0,
+    device: opt.Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Gao's PUE network beside ours, on a simulated log of the paper's size.
+
+    Example: coldaisle reproduce pue --quick --no-peers
+    """
+    from coldaisle.bench.pue import paper
+    from coldaisle.hil import configure
+
+    configure(device, cache=False)  # so that the race includes compiling
+    with progress("Simulating and fitting", paper.STAGES) as advance:
+        result = paper.reproduce_pue(quick, peers, seed, advance)
+    published, found = result["published"], result["check"]
+    fits = [
+        [name, split, f"{x['mae']:.5f} ± {x['error_std']:.4f}", f"{x['coverage']:.0%}", f"{x['seconds']:.1f}"]
+        for preset, name in (("paper", "The paper's preset"), ("default", "Our default"))
+        for split, x in result["fits"][preset].items()
+    ]
+    fits += [
+        [f"MLPRegressor, {activation}", "time", f"{x['mae']:.5f}", None, f"{x['seconds']:.1f}"]
+        for activation, x in result["race"].items()
+    ]
+    for name, key in (("Ridge", "ridge_mae"), ("The training mean", "mean_mae")):
+        fits += [[name, split, f"{x[key]:.5f}", None, None] for split, x in result["fits"]["default"].items()]
+    fits += [
+        ["Meter noise alone", None, f"{result['noise_floor']:.5f}", None, None],
+        ["Published, on real data", "shuffle", f"{published['mae']} ± {published['error_std']}", None, None],
+    ]
+    hotter = [
+        [
+            x["log"],
+            *(x[key] for key in ("mae", "ridge_mae", "boosting_mae")),
+            f"{x['worst_ratio']:.2f}",
+            f"{x['coverage']:.0%}",
+        ]
+        for x in result["hotter"]
+    ]
+    advice = [
+        [name, kind, *(f"{x[f'{side}{key}_saving']:.2%}" for side in ("predicted", "realised"))]
+        for name, x in result["advice"].items()
+        for kind, key in (("row by row", ""), ("fixed", "_fixed"))
+    ]
+    emit(
+        as_json,
+        result,
+        table(
+            f"PUE error on simulated data: {result['samples']:,} samples of {len(result['inputs'])} inputs",
+            ["", "Split", "Mean absolute", "90 % held", "Seconds"],
+            fits,
+        ),
+        table(
+            "Noisy logs tested on hotter months",
+            ["Log", "Default", "Ridge", "Boosting", "Worst ratio to the better", "90 % held"],
+            hotter,
+        ),
+        table("Saving in total power", ["Against setpoints", "Advice", "Predicted", "Realised in the twin"], advice),
+        f"A meter reading {found['bias']:.0%} high was flagged on {found['days_found']} of its {found['biased_days']} "
+        f"days. False alarms: {found['false_alarm_rate']:.1%} of {found['clean_days']:,} clean days.",
+    )

@@ -1,0 +1,34 @@
+"""PUE from a site's own logs: fit, predict, explain, check and optimise. docs/pue.md is the manual."""
+
+from coldaisle.identify.pue.advice import Advice, optimize
+from coldaisle.identify.pue.departures import Check, Period, check
+from coldaisle.identify.pue.fit import PueFit, Score, divide, fit_pue, refitted
+from coldaisle.identify.pue.forecast import Forecast, predict
+from coldaisle.identify.pue.model import PueModel
+from coldaisle.identify.pue.samples import Columns, Samples, choose, gather
+from coldaisle.identify.pue.sensitivity import Curve, explain
+from coldaisle.identify.pue.store import read_pue_model, write_pue_model
+
+__all__ = [
+    "Advice",
+    "Check",
+    "Columns",
+    "Curve",
+    "Forecast",
+    "Period",
+    "PueFit",
+    "PueModel",
+    "Samples",
+    "Score",
+    "check",
+    "choose",
+    "divide",
+    "explain",
+    "fit_pue",
+    "gather",
+    "optimize",
+    "predict",
+    "read_pue_model",
+    "refitted",
+    "write_pue_model",
+]
