@@ -102,8 +102,10 @@ def simulate(
     Example: coldaisle simulate site.toml --controller explore --hours 3 --out explore.h5
     """
     from coldaisle import hil
+    from coldaisle.traces.files import claim
 
     floor, used = hil.load_site(site), hil.configure(device)
+    claim(out, force, inputs=[site, model])
     with progress("Simulating", hours) as advance:
         kpis = hil.simulate(
             floor,

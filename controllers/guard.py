@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from pydantic import Field
 
 from coldaisle.controllers.interface import Command, Controller, Info, Observation
-from coldaisle.identify.groups import fill
+from coldaisle.identify.groups import fill, fill_cat
 from coldaisle.mpc.limits import Limits, LimitsConfig
 from coldaisle.traces import Source
 from coldaisle.traces.kpis import Targets
@@ -36,14 +36,13 @@ class Guarded(Controller):
     Two projections look ahead: the hottest CAT sensor along its own slope, and LAT, which leads it, along its slope
     plus the usual gap between the two. As the hotter one nears `ceiling`, the valve may close ever more slowly; above
     it, the valve must open, up to full rate, and so must the fan. The lowest DP sensor restrains the fan in the same
-    way. Commands stay within `usual` unless the limit itself is threatened.
+    way. Commands stay within `usual` until the projection calls for full rate.
     """
 
     inner: Controller
     usual: Limits
     allowed: Limits
     layout: Layout
-    cat_limit: np.float32
     ceiling: np.float32
     reach: np.float32  # K either side of the ceiling, from no restraint to full rate
     dp_limit: np.float32
@@ -71,7 +70,7 @@ class Guarded(Controller):
         heat = (projected - self.ceiling) / self.reach
         suction = 1 - (fill(self.layout, observation.dp_min) - self.dp_limit) / self.dp_margin
         urgency = jnp.clip(jnp.nan_to_num(jnp.stack([jnp.fmax(heat - 1, suction), heat]), nan=0.0), -1, 1)
-        top = jnp.where(projected > self.cat_limit, self.allowed.upper, self.usual.upper)
+        top = jnp.where(heat > 1, self.allowed.upper, jnp.maximum(self.usual.upper, applied))
         least = jnp.minimum(applied + urgency * self.allowed.rate, top)
         wanted = self.allowed.enforce(wanted, applied)
         command = self.allowed.enforce(jnp.maximum(wanted, least), applied)
@@ -83,7 +82,7 @@ class Guarded(Controller):
         return replace(self, inner=inner), state._replace(inner=inner_state)
 
     def _temperatures(self, observation: Observation) -> Float[Array, "2 ahu"]:
-        return jnp.stack([fill(self.layout, observation.cat_max), observation.lat])
+        return jnp.stack([fill_cat(self.layout, observation.cat_max, observation.lat), observation.lat])
 
 
 class GuardConfig(Section):
@@ -104,5 +103,5 @@ class GuardConfig(Section):
         )
         ceiling = targets.cat + room * (0.5 if exploring else 0.7)
         pressures = targets.dp_limit, 0.3 * (targets.dp - targets.dp_limit)
-        numbers = targets.cat_limit, ceiling, room / 4, *pressures, max(self.lookahead / period, 1), period
+        numbers = ceiling, room / 4, *pressures, max(self.lookahead / period, 1), period
         return Guarded(inner, usual, allowed, layout, *map(np.float32, numbers))

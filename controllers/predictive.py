@@ -11,9 +11,9 @@ from jaxtyping import Array, Float
 from coldaisle.controllers.interface import REFRESH_STEPS, Command, Controller, Info, Observation
 from coldaisle.controllers.pid import Pid
 from coldaisle.identify import Arx
-from coldaisle.identify.arx import CAT, COMMANDS, DP, EWT, FLOOR_SIGNALS
+from coldaisle.identify.arx import CAT, COMMANDS, DP, EWT, FLOOR_SIGNALS, LAT
 from coldaisle.identify.checks import LARGEST_GROWTH, growth, signs_are_right
-from coldaisle.identify.groups import fill
+from coldaisle.identify.groups import fill, fill_cat
 from coldaisle.identify.online import Learner, learn
 from coldaisle.mpc import Limits, Problem, Solver, Tracking
 from coldaisle.mpc.modes import Modes
@@ -143,7 +143,8 @@ class Mpc(Controller):
         finite = jnp.isfinite(seen)
 
         def patched() -> Array:
-            frame = fill(self.model.layout, jnp.where(finite, seen, jnp.nan))
+            layout, known = self.model.layout, jnp.where(finite, seen, jnp.nan)
+            frame = fill(layout, known).at[CAT].set(fill_cat(layout, known[CAT], known[LAT]))
             return jnp.where(jnp.isnan(frame), last, frame)
 
         return jax.lax.cond(finite.all(), lambda: seen, patched)

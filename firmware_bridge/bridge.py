@@ -29,6 +29,7 @@ T = TypeVar("T")
 
 ATTEMPTS = 3  # at first contact and at preflight
 RETRY_INTERVAL = 0.1
+OUTDATED = 0.1  # of full scale between a command and its device's position
 MOST_EVENTS = 10_000
 
 
@@ -203,7 +204,18 @@ class Bridge:
             answered, enabled, running, tripped = states[driver.unit.group][driver.unit.row]
             driver.observe(answered, enabled, running, tripped, override=bool(override[driver.ahu]))
         remote = self._without(self._writable, [d for d in self._drivers if not (d.following and d.answering)])
-        return Readings(*self._poller.signals(), time, online & np.isfinite(time), remote, override, alarm)
+        values, quality = self._poller.signals()
+        self._show_fallbacks(values, remote)
+        return Readings(values, quality, time, online & np.isfinite(time), remote, override, alarm)
+
+    def _show_fallbacks(self, values: dict[str, np.ndarray], remote: np.ndarray) -> None:
+        """A device that fell back to a fixed value still shows the last command. Its position is what is in force."""
+        for group in self._layout.groups:
+            for name in () if group.profile.hands_back else group.profile.points.keys() & set(COMMANDS):
+                if (position := values.get(name.removesuffix("_command"))) is not None:
+                    ahus = group.ahus[~remote[group.ahus]]
+                    ahus = ahus[abs(values[name][ahus, 0] - position[ahus, 0]) > OUTDATED]
+                    values[name][ahus] = position[ahus, :1]
 
     async def _take_over(self, command: np.ndarray, mask: np.ndarray) -> np.ndarray:
         mask = mask & self._writable & np.isfinite(command).all(axis=0)

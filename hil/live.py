@@ -50,6 +50,9 @@ class Access(NamedTuple):
         return np.isin(np.arange(1, site.ahus + 1), self.ahus or range(1, site.ahus + 1))
 
 
+SHADOW = Access()
+
+
 class Commissioned(NamedTuple):
     explore: Outcome
     fit: Fit | None  # None only in a shadow run too short to fit
@@ -99,7 +102,7 @@ def run(
     controller: str | Controller,
     hours: float,
     out: str | Path,
-    access: Access = Access(),
+    access: Access = SHADOW,
     *,
     model: Fit | str | Path | None = None,
     solver: str | Solver | None = None,
@@ -110,7 +113,7 @@ def run(
     """Run one controller, behind the guard and the supervisor, and write its trace to `out`."""
     steps = site.steps(hours)
     access.managed(site)
-    claim(out, force)
+    claim(out, force, inputs=[site.origin, None if isinstance(model, Fit) else model])
     stepper = Stepper(make_controller(site, controller, model, solver), seed).compile(site.ahus)
     phase = controller if isinstance(controller, str) else type(controller).__name__
     with connect(site, access) as (runner, _):
@@ -122,7 +125,7 @@ def commission(
     explore_hours: float,
     control_hours: float,
     out: str | Path,
-    access: Access = Access(),
+    access: Access = SHADOW,
     *,
     solver: str | Solver | None = None,
     seed: int = 0,

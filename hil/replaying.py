@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -80,7 +81,9 @@ def driven_twin(site: Site, trace: Trace) -> tuple[Twin, float]:
         known = ~np.isnan(values[:, 0])
         tables[name] = np.stack([np.interp(times, elapsed[known], column[known]) for column in values.T], axis=1)
         tables[name] /= np.asarray(twin.parameters.it_power) if name == "load" else 1
-        invented = {key: 0 * getattr(scenario, key) for key in INVENTED[name]} | {f"{name}_course": None}
+        invented: dict[str, Any] = {key: 0 * getattr(scenario, key) for key in INVENTED[name]} | {
+            f"{name}_course": None
+        }
         if name == "load":
             invented |= {"bursts": None, "load_scale": np.float32(1)}
         scenario = scenario._replace(**invented)

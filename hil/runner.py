@@ -20,8 +20,6 @@ from coldaisle.hil.supervisor import Status, Supervisor
 from coldaisle.traces import Event, RunError, TraceWriter
 from coldaisle.traces.kpis import Kpis, Tally
 
-OUTDATED = 0.1  # of full scale between a device's command and its position
-
 
 class Step(NamedTuple):
     """One recorded row, as a view of the run is told of it."""
@@ -91,7 +89,7 @@ class Runner:
             try:
                 while done < steps:
                     skipped = clock.advance()
-                    self._interrupted |= skipped > 0
+                    self._interrupted |= skipped > 1  # the bridge feeds watchdogs through a shorter pause
                     skipped *= done > 0  # the pause between two phases is no missed deadline
                     row, late = self._step(stepper)
                     if skipped or late:
@@ -151,9 +149,7 @@ class Runner:
             unknown = np.full((len(raw.online), 1), np.nan)
             shown, position = (raw.values.get(key, unknown)[:, 0] for key in (f"{name}_command", name))
             remembered = np.where(raw.remote | np.isnan(position), self._applied[row], position)
-            # A drive that fell back to a fixed speed still shows the last command that it was sent.
-            outdated = ~raw.remote & (abs(shown - position) > OUTDATED)
-            self._applied[row] = np.where(np.isnan(shown) | outdated, remembered, shown)
+            self._applied[row] = np.where(np.isnan(shown), remembered, shown)
         for kind, ahu, message in self._plant.events():
             self._events.append(Event(self._clock.now, kind, ahu, message))
             self._interrupted[ahu if ahu >= 0 else slice(None)] |= kind.startswith("link")

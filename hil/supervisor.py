@@ -80,9 +80,8 @@ class Supervisor:
         scarce = valid[:, self._managed].all(0).mean() < self._config.least_data
         blind = ~(valid | layout.around(valid).any(1)).all(0) | scarce
         overdue = np.full(layout.ahus, late, bool)
-        hot = self._latch(
-            "hot_aisle", seen.cat_max >= limit, ~(seen.cat_max > limit - COOLED), f"CAT reached {limit:g} °C"
-        )
+        hottest = np.asarray(seen.cat_max)
+        hot = self._latch("hot_aisle", hottest >= limit, ~(hottest > limit - COOLED), f"CAT reached {limit:g} °C")
         safe = hot | layout.around(hot).any(0)
         for kind, trouble, message in (
             ("no_data", blind, "too little good data"),

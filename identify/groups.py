@@ -31,3 +31,9 @@ def fill(layout: Layout, x: Values) -> Values:
     weight = (layout.links * layout.around(good)).sum(-2) + 1e-9 * good.sum(-1, keepdims=True, dtype=x.dtype)
     total = (layout.links * layout.around(known)).sum(-2) + 1e-9 * known.sum(-1, keepdims=True)
     return xp.where(good, x, total / xp.where(weight > 0, weight, xp.nan))
+
+
+def fill_cat(layout: Layout, cat: Values, lat: Values) -> Values:
+    """As `fill`, but a zone with no CAT follows its own AHU's leaving air, by as much as its neighbours do theirs."""
+    xp = cat.__array_namespace__()
+    return fill(layout, xp.where(xp.isnan(cat), lat + fill(layout, cat - lat), cat))
