@@ -14,7 +14,7 @@ from typer import Option
 
 from coldaisle.cli import options as opt
 from coldaisle.cli.common import Force, Json, SiteFile, emit, fail, progress
-from coldaisle.cli.views import fit_result, fit_views, kpi_table
+from coldaisle.cli.views import KPI_ROWS, fit_result, fit_views, kpi_table
 
 
 def demo(
@@ -31,15 +31,18 @@ def demo(
     Example: coldaisle demo --out out
     """
     from coldaisle import hil
+    from coldaisle.bench.report.compose import compose
     from coldaisle.hil.demonstration import CONTROL_HOURS, EXPLORE_HOURS
     from coldaisle.traces import FLOOR_UNITS
+    from coldaisle.traces.files import claim
 
-    used = hil.configure(device)
+    used, page = hil.configure(device), claim(out / "report.html", force)
     steps = hil.Site().steps(EXPLORE_HOURS + CONTROL_HOURS)
     with progress(
         f"Exploring for {EXPLORE_HOURS:g} h, then MPC for {CONTROL_HOURS:g} h, over Modbus", steps
     ) as advance:
         result = hil.demo(out, solver=solver or "exact", ahus=ahus, seed=seed, force=force, watch=lambda _: advance(1))
+    compose([out / f"{name}.h5" for name in ("mpc", "pid", "model")], labels=KPI_ROWS).write(page, force=force)
     saving = 1 - result.mpc.cost / result.pid.cost
     runs = {"explore": result.explore, "mpc": result.mpc, "pid": result.pid}
     emit(
@@ -53,7 +56,7 @@ def demo(
         ),
         f"MPC costs {abs(saving):.1%} {'less' if saving > 0 else 'more'} than PID. PID holds the air leaving each AHU, "
         "not CAT, so it has to run cooler than the target.",
-        f"Computed on {used}. Look at the run with: coldaisle monitor {out / 'mpc.h5'}",
+        f"Computed on {used}. Open {page}, or run: coldaisle monitor {out / 'mpc.h5'}",
     )
 
 

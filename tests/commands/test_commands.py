@@ -32,6 +32,7 @@ def test_the_demo(cli):
             "Pa",
         )
         assert "aisles = 3" in file.attrs["site"]
+    assert "<html" in Path("demo/report.html").read_text(encoding="utf-8")
     assert "already exists" in cli("demo", "--out=demo", status=2)
     assert "start: mpc, writing" in cli("monitor", "demo/mpc.h5")
 
