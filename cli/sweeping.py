@@ -1,4 +1,97 @@
-"""Commands."""
+"""Commands for what-if sweeps."""
 
-COMMANDS: list = []
-BENCHMARKS: list = []
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from coldaisle.cli import options as opt
+from coldaisle.cli.common import Force, Json, emit, progress
+from coldaisle.cli.speed import Ahus, Peers, measure
+from coldaisle.cli.views import kpi_table
+
+
+def sweep(
+    spec: Annotated[Path, Argument(metavar="SPEC", help="The sweep file; docs/sweeps.md explains it.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The results, in HDF5. A CSV is written beside them.")],
+    top: Annotated[int, Option(min=1, metavar="N", help="How many choices to show.")] = 10,
+    chunk: Annotated[
+        int | None, Option(min=1, metavar="N", help="Scenarios at a time; as many as suit the memory unless given.")
+    ] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    device: opt.Device = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Run many what-if scenarios at once, and rank them. After an interruption, the same command carries on.
+
+    Example: coldaisle sweep examples/sweep.toml --out out/sweep.h5
+    """
+    from coldaisle import hil
+    from coldaisle.bench import sweep as sweeps
+    from coldaisle.cli.sweep_views import summary
+
+    used = hil.configure("auto" if scheduler else device)
+    try:
+        with progress("Sweeping", 1) as advance:
+            swept = sweeps.sweep(
+                spec, out, chunk=chunk, scheduler=scheduler, device=device, force=force, advance=advance
+            )
+    except KeyboardInterrupt:
+        print("Interrupted. Run the same command, without --force, to carry on.", file=sys.stderr)
+        raise Exit(1) from None
+    result, views = summary(swept, top)
+    place = scheduler or used
+    emit(as_json, result | {"device": place}, *views, f"Wrote {out} and {swept.csv}. Computed on {place}.")
+    if result["diverged"] == result["scenarios"]:
+        raise Exit(1)
+
+
+def rerun(
+    results: Annotated[Path, Argument(metavar="RESULTS", help="The HDF5 file that `sweep` wrote.")],
+    row: Annotated[int, Option(metavar="N", help="The row, counted from 1.")],
+    out: opt.TraceOut,
+    device: opt.Device = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Simulate one row of a sweep, to a full trace.
+
+    Example: coldaisle rerun out/sweep.h5 --row 17 --out out/row17.h5
+    """
+    from coldaisle import hil
+    from coldaisle.bench import sweep as sweeps
+
+    swept, used = sweeps.read_results(results), hil.configure(device)
+    with progress("Simulating", 1) as advance:
+        kpis = sweeps.rerun(swept, row, out, force=force, advance=advance)
+    values = {name: column[row - 1] for name, column in swept.parameters.items()}
+    emit(
+        as_json,
+        kpis._asdict() | {"parameters": values, "device": used},
+        *(f"{name} = {value}" for name, value in values.items()),
+        "",
+        kpi_table(f"{swept.spec.name}, {kpis.hours:.4g} h", {f"row {row}": kpis}),
+        f"Wrote {out}. Computed on {used}.",
+    )
+
+
+def bench_sweep(
+    ahus: Ahus = 48,
+    scenarios: Annotated[int, Option(min=100, max=1_000_000, metavar="N", help="In the largest sweep.")] = 10_000,
+    hours: Annotated[float, Option(min=1, max=168, metavar="H", help="Length of each scenario.")] = 6,
+    peers: Peers = True,
+    device: opt.Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Whole sweeps, from file to results, beside the bare batched loop and one `simulate` after another.
+
+    Example: coldaisle bench sweep --ahus 12 --scenarios 1000
+    """
+    measure("sweep", device, as_json, ahus=ahus, scenarios=scenarios, hours=hours, peers=peers)
+
+
+COMMANDS: list[Callable[..., None]] = [sweep, rerun]
+BENCHMARKS: list[Callable[..., None]] = [bench_sweep]

@@ -1,8 +1,13 @@
-"""What-if sweeps. docs/sweeps.md is the manual."""
+"""What-if sweeps. docs/sweeps.md is the manual.
+
+The file (`spec`) is laid out as rows (`plan`), which are checked and sorted (`survey`). Chunks of them become arrays
+(`building`) and run as one program (`engine`), here or on a cluster (`cluster`), straight into the file (`results`).
+"""
 
 from coldaisle.bench.sweep.merit import Ranking, ranking
 from coldaisle.bench.sweep.outages import Limit, RideThrough, capacity
 from coldaisle.bench.sweep.results import Results, Status, is_sweep, range_names, read_results
+from coldaisle.bench.sweep.running import Swept, rerun, sweep
 
 __all__ = [
     "Limit",
@@ -10,9 +15,12 @@ __all__ = [
     "Results",
     "RideThrough",
     "Status",
+    "Swept",
     "capacity",
     "is_sweep",
     "range_names",
     "ranking",
     "read_results",
+    "rerun",
+    "sweep",
 ]

@@ -12,11 +12,10 @@ import h5py
 import numpy as np
 
 from coldaisle.bench.sweep.spec import FIGURES, Spec
-from coldaisle.traces import InputError
-from coldaisle.traces.files import FORMAT_VERSIONS, create_hdf5, open_hdf5, replacing
+from coldaisle.traces.files import FORMAT_VERSIONS, MAKERS, create_hdf5, open_hdf5, replacing
 from coldaisle.traces.schema import parse_toml
 
-FORMAT_VERSIONS["sweep"] = 1
+FORMAT_VERSIONS["sweep"], MAKERS["sweep"] = 1, "give the file that `coldaisle sweep --out` wrote"
 RANGES = ("load", "ewt", "fan", "valve")  # the bits of `outside`, from the lowest
 
 
@@ -145,8 +144,6 @@ def is_sweep(path: str | Path) -> bool:
 
 def read_results(path: str | Path) -> Results:
     """Load a sweep's results, finished or not."""
-    if Path(path).is_file() and not is_sweep(path):
-        raise InputError(f"{path}: is not a sweep's results, or is damaged; give the file that `sweep --out` wrote")
     with open_hdf5(path, "sweep") as file:
         status = file["status"][:]
         return Results(

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, Val
 
 from coldaisle.traces.kpis import Kpis
 from coldaisle.traces.schema import Section
+from coldaisle.traces.series import Names
 
 FORMAT_VERSION = 1
 MAX_SCENARIOS = 1_000_000
@@ -29,7 +30,7 @@ def _leaves(table: Mapping[str, Any], stop: set[str], prefix: str = "") -> Itera
 
 
 def _dotted(stop: set[str]) -> BeforeValidator:
-    """TOML nests `a.b = 1` and does not nest `"a.b" = 1`; here both are one key. Tables with a `stop` key are values."""
+    """TOML nests `a.b = 1` but not `"a.b" = 1`; here both are one key. Tables with a `stop` key are values."""
 
     def flatten(table: Any) -> Any:
         if not isinstance(table, dict):
@@ -100,9 +101,7 @@ class Draw(Section):
     @classmethod
     def _is_a_table(cls, table: Any) -> Any:
         if not isinstance(table, dict) or len(table) != 1:
-            raise ValueError(
-                "give one of {uniform = [low, high]}, log_uniform, {normal = [mean, sd]}, {choice = [...]}"
-            )
+            raise ValueError("give {uniform = [low, high]}, log_uniform, {normal = [mean, sd]} or {choice = [...]}")
         return table
 
     @model_validator(mode="after")
@@ -140,9 +139,7 @@ class Bounds(Section):
 class Rank(Section):
     """The `[rank]` table. Rows that agree in the keys `by` are one choice, with their mean cost and worst risk."""
 
-    by: Annotated[tuple[str, ...], AfterValidator(lambda keys: tuple(key.strip().lower() for key in keys))] | None = (
-        None
-    )
+    by: Annotated[Names, AfterValidator(lambda keys: tuple(key.strip().lower() for key in keys))] | None = None
     cost: Figure = "cost"
     risk: Figure = "max_cat"
 
@@ -180,10 +177,10 @@ class Spec(Section):
     sample_seed: NonNegativeInt = Field(0, lt=2**32)
     fixed: Annotated[Settings, _dotted(set())] = Field({}, alias="set")
     cases: tuple[Annotated[Settings, _dotted(set())], ...] = ()
-    grid: Annotated[dict[str, Annotated[list[Any], BeforeValidator(_listed)]], _dotted(SPAN_KEYS)] = {}
-    random: Annotated[dict[str, Draw], _dotted(DRAW_KEYS)] = {}
+    grid: Annotated[dict[str, Annotated[list[Any], BeforeValidator(_listed)]], _dotted(SPAN_KEYS)] = Field({})
+    random: Annotated[dict[str, Draw], _dotted(DRAW_KEYS)] = Field({})
     capacity: Capacity | None = None
-    require: dict[Figure, Bounds] = {}
+    require: dict[Figure, Bounds] = Field({})
     rank: Rank = Rank()
 
     @model_validator(mode="before")

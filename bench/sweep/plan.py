@@ -1,0 +1,164 @@
+"""A sweep's scenarios: every combination of its axes, and the site and the run that each stands for."""
+
+import json
+import math
+import tomllib
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tomlkit
+from pydantic import Field, ValidationError
+
+from coldaisle.bench.sweep.keys import MORE_EVENTS, path_of, with_value
+from coldaisle.bench.sweep.outages import AHUS_OUT, LOAD, OUTAGE, count_outages, outages
+from coldaisle.bench.sweep.results import Texts
+from coldaisle.bench.sweep.spec import MAX_SCENARIOS, RUN_KEYS, Spec
+from coldaisle.hil import Site, parse_site
+from coldaisle.traces import InputError
+from coldaisle.traces.schema import Section, parse_toml, read_text
+
+Setting = tuple[str, Any]
+
+
+class Run(Section):
+    """How a scenario is run, as `simulate` is told by its options."""
+
+    controller: str
+    guarded: bool
+    hours: float = Field(gt=0)
+
+    @property
+    def predictive(self) -> bool:
+        return self.controller.strip().lower() == "mpc"
+
+
+class Axis(NamedTuple):
+    """For each place along it, what it sets, and what the results show for that."""
+
+    settings: Sequence[Sequence[Setting]]
+    columns: dict[str, Sequence[Any]]
+
+
+class Plan:
+    """Rows count from 0 here. Seeds vary fastest, and the rows that differ only in their seed are one variant."""
+
+    def __init__(self, texts: Texts, origin: str | Path) -> None:
+        self.texts, self.origin, self.folder = texts, str(origin), Path(texts.folder)
+        self.spec = spec = parse_toml(texts.spec, Spec, origin)
+        given = {name.strip().lower(): table for name, table in tomllib.loads(texts.site).items()}
+        self._tables = given | {key: getattr(spec, key) for key in RUN_KEYS}
+        self._tables |= self.changes(spec.fixed.items())
+        self.base, self.base_run = self.scenario((), f"{origin}: [set]")
+        self._axes = self._lay_out()
+        self.variants = math.prod(len(axis.settings) for axis in self._axes)
+        self.count = self.variants * len(spec.seeds)
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Plan":
+        text, folder = read_text(path), Path(path).parent
+        if (site := parse_toml(text, Spec, path).site) is None:
+            return cls(Texts(text, "", str(folder.resolve())), path)
+        file = folder / site.replace("\\", "/")
+        checked = parse_site(read_text(file), file, file.parent)
+        return cls(Texts(text, checked.text, str(file.parent.resolve())), path)
+
+    def settings(self, variant: int) -> list[Setting]:
+        settings: list[Setting] = []
+        for axis in reversed(self._axes):
+            variant, place = divmod(variant, len(axis.settings))
+            settings[:0] = axis.settings[place]
+        return settings
+
+    def changes(self, settings: Iterable[Setting]) -> dict[str, Any]:
+        """The site's tables, and the run's keys, that `settings` touch, as they then are."""
+        changed: dict[str, Any] = {}
+        for key, value in settings:
+            try:
+                name, *rest = path_of(key)
+                name = str(name)
+                changed[name] = with_value(changed.get(name, self._tables.get(name)), tuple(rest), value)
+            except ValueError as error:
+                raise InputError(f"{self.origin}: '{key}': {error}") from None
+        return changed
+
+    def scenario(self, settings: Iterable[Setting], origin: str) -> tuple[Site, Run]:
+        """The site, with a file of its own for a trace to keep, and the run."""
+        tables = self._tables | self.changes(settings)
+        run = parse_toml(tomlkit.dumps({key: tables.pop(key) for key in RUN_KEYS}), Run, origin)
+        return parse_site(tomlkit.dumps(tables), origin, self.folder), run
+
+    def checked(self, variant: int) -> tuple[Site, Run]:
+        """As `scenario`, but fast: only the tables that the variant changes are read again."""
+        settings = self.settings(variant)
+        changed = self.changes(settings)
+        try:
+            run = self.run(changed)
+            return Site.model_validate(self.base_tables | changed, context={"folder": self.folder}), run
+        except ValidationError:
+            return self.scenario(settings, self.place(variant))
+
+    def run(self, changed: dict[str, Any]) -> Run:
+        """Takes the run's keys out of `changed`."""
+        own = {key: changed.pop(key) for key in RUN_KEYS if key in changed}
+        return Run.model_validate(dict(self.base_run) | own) if own else self.base_run
+
+    def place(self, variant: int) -> str:
+        """A variant as an error names it."""
+        values = ", ".join(f"{key} = {_text(value)[:60]}" for key, value in self.settings(variant))
+        return f"{self.origin}: row {variant * len(self.spec.seeds) + 1}" + (f" ({values})" if values else "")
+
+    @cached_property
+    def base_tables(self) -> dict[str, Any]:
+        return {name: getattr(self.base, name) for name in Site.model_fields}
+
+    def parameters(self) -> dict[str, np.ndarray]:
+        """What each row varies, as columns of numbers or of text."""
+        columns, stride = {}, self.count
+        for axis in self._axes:
+            stride //= len(axis.settings)
+            places = np.arange(self.count) // stride % len(axis.settings)
+            columns |= {name: _column(values)[places] for name, values in axis.columns.items()}
+        return columns | {"seed": np.tile(self.spec.seeds, self.variants)}
+
+    def _lay_out(self) -> list[Axis]:
+        spec, study = self.spec, self.spec.capacity
+        sizes = [len(spec.cases) or 1, *map(len, spec.grid.values()), spec.samples or 1, len(spec.seeds)]
+        sizes += [count_outages(study, self.base.ahus), len(study.load_scale)] if study else []
+        if not 1 <= (count := math.prod(sizes)) <= MAX_SCENARIOS:
+            raise InputError(f"{self.origin}: makes {count:,} scenarios; vary values to make 1 to {MAX_SCENARIOS:,}")
+        axes = [_axis({key: values}) for key, values in spec.grid.items()]
+        if spec.cases:
+            settings = [[item for item in case.items() if item[0] != "name"] for case in spec.cases]
+            axes.insert(0, Axis(settings, {"case": [case["name"] for case in spec.cases]}))
+        if spec.random:
+            # A Latin hypercube. RandomState's stream never changes, so any release of NumPy draws the same rows.
+            random, count = np.random.RandomState(spec.sample_seed), spec.samples
+            drawn = {
+                key: draw.at((random.permutation(count) + random.random_sample(count)) / count)
+                for key, draw in spec.random.items()
+            }
+            axes.append(_axis(drawn))
+        if study:
+            if any(key.startswith("layout") for key in (*spec.choices, *(key for case in spec.cases for key in case))):
+                raise InputError(f"{self.origin}: [capacity] needs one layout; make a sweep for each")
+            labels, counts, events = zip(*outages(study, self.base.ahus), strict=True)
+            axes.append(Axis([[(MORE_EVENTS, more)] for more in events], {OUTAGE: labels, AHUS_OUT: counts}))
+            axes.append(_axis({LOAD: study.load_scale}))
+        return axes
+
+
+def _axis(columns: dict[str, Sequence[Any]]) -> Axis:
+    return Axis([list(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)], columns)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
+
+
+def _column(values: Sequence[Any]) -> np.ndarray:
+    if all((type(value) in (int, float) and abs(value) < 2**63) or value != value for value in values):
+        return np.array(values)
+    return np.array([_text(value).replace("\0", " ") for value in values], object)

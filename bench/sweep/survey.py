@@ -1,0 +1,94 @@
+"""One pass over a plan before anything runs: it checks every row, and sorts them into families of like programs."""
+
+import hashlib
+import math
+from collections import defaultdict
+from collections.abc import Hashable
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from coldaisle.bench.sweep.learning import floor_of, given_model
+from coldaisle.bench.sweep.plan import Plan, Run
+from coldaisle.hil import Site
+from coldaisle.hil.roster import NAMES
+from coldaisle.traces import InputError
+from coldaisle.traces.schema import Section
+from coldaisle.traces.series import SeriesFile
+
+PROBES = 32
+
+
+class Family(NamedTuple):
+    rows: np.ndarray
+    steps: int
+    probes: tuple[int, ...]
+
+
+class Survey(NamedTuple):
+    families: list[Family]
+    events: int  # the most in any row
+    modelled: dict[str, int]  # for each floor that needs a model, a variant on it
+    files: list[Path]  # every input but the sweep file and the site
+    fingerprint: str  # changes with anything that the results depend on
+
+
+def survey(plan: Plan) -> Survey:
+    families: defaultdict[tuple[int, Hashable], list[int]] = defaultdict(list)
+    events, modelled, series = 0, {}, {}
+    for variant in range(plan.variants):
+        site, run = plan.checked(variant)
+        try:
+            if run.controller.strip().lower() not in NAMES:
+                raise InputError(f"there is no controller '{run.controller}'; choose from {', '.join(NAMES)}")
+            steps = site.steps(run.hours, "hours =")
+        except InputError as error:
+            raise InputError(f"{plan.place(variant)}: {error}") from None
+        files = _series_files(site, plan.base if variant else None)
+        series |= {file.path: file for file in files}
+        families[steps, _likeness(site, run)].append(variant)
+        events = max(events, len(site.scenario.events))
+        if run.predictive:
+            modelled.setdefault(floor_of(site), variant)
+    for file in series.values():
+        file.read()
+    paths = [*series, *([model] if modelled and (model := given_model(plan)) else [])]
+    found = [_family(plan, steps, variants) for (steps, _), variants in families.items()]
+    return Survey(found, events, modelled, paths, _fingerprint(plan, paths))
+
+
+def _likeness(site: Site, run: Run) -> Hashable:
+    """The usual reasons for needing another program. The engine finds any others, at the price of smaller batches."""
+    mpc = (site.mpc.solver, site.mpc.horizon, site.mpc.learn) if run.predictive else None
+    floor = site.layout.aisles, site.layout.ends, site.period, math.ceil(site.period / site.twin.substep)
+    scenario = site.scenario
+    shapes = site.sensors.group, len(scenario.load_profile), bool(scenario.burst_size)
+    courses = [(file.file, file.column, file.start) for file in (scenario.load_file, scenario.ewt_file) if file]
+    return run.controller, run.guarded, mpc, floor, shapes, *courses
+
+
+def _series_files(site: Site, seen: Site | None) -> list[SeriesFile]:
+    """The files that a site names, apart from those in tables that it shares with one already `seen`."""
+    tables = [table for name, table in vars(site).items() if table is not getattr(seen, name, None)]
+    values = [value for table in tables if isinstance(table, Section) for value in vars(table).values()]
+    return [value for value in values if SeriesFile in type(value).__mro__]
+
+
+def _family(plan: Plan, steps: int, variants: list[int]) -> Family:
+    seeds = len(plan.spec.seeds)
+    firsts = seeds * np.array(variants)
+    probes = np.random.RandomState(0).permutation(firsts)[:PROBES]
+    return Family((firsts[:, None] + np.arange(seeds)).ravel(), steps, tuple(sorted(probes.tolist())))
+
+
+def _fingerprint(plan: Plan, paths: list[Path]) -> str:
+    """Comments and spacing do not count, and nor does where the files lie."""
+    total = hashlib.sha256(f"{version('coldaisle')} {plan.spec!r} {plan.base.text}".encode())
+    for path in paths:
+        if not path.is_file():
+            raise InputError(f"{path}: no such file; paths are relative to {plan.origin}")
+        with path.open("rb") as file:
+            total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()
