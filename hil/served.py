@@ -55,7 +55,11 @@ def _shown(twin: Twin, floor: Floor) -> dict[str, Array]:
 def _true_row(twin: Twin, floor: Floor) -> dict[str, Array]:
     row = trace_row(see(twin, floor), twin.readings(floor.twin), floor.applied, Source.LOCAL)
     truth = {name: getattr(floor.twin.floor, name) for name in ("dp", "cat", "lat", "eat")}
-    return {name: x for name, x in row.items() if name not in ("cat_max", "dp_min")} | truth
+    return (
+        {name: x for name, x in row.items() if name not in ("cat_max", "dp_min")}
+        | truth
+        | twin.plant_readings(floor.twin)
+    )
 
 
 class ServedTwin:

@@ -54,7 +54,7 @@ class Stepper:
         """Compile everything now, so that nothing compiles while devices wait."""
         trial = Stepper(self.controller)
         for _ in range(REFRESH_STEPS + 1):
-            trial.step(Observation(np.ones((len(OBSERVED), ahus), np.float32)))  # type: ignore[arg-type]
+            trial.step(Observation(np.ones((len(OBSERVED), ahus), np.float32)))
             trial.tidy()
         return self
 

@@ -36,8 +36,14 @@ STYLE = go.layout.Template(
 
 
 def literal(text: str) -> str:
-    """`text` as plotly must be given it, since plotly acts on tags and templates in names and titles."""
-    return html.escape(text, quote=False).replace("%{", "%&#123;")
+    """`text` as plotly must be given it, since plotly acts on tags, templates and TeX in names and titles."""
+    return html.escape(text, quote=False).replace("%{", "%&#123;").replace("$", "&#36;")
+
+
+def dates(time: np.ndarray) -> list[str]:
+    """Unix seconds for a date axis. As text they stay in UTC; plotly would show numbers in the reader's time zone."""
+    stamps = np.round(np.clip(time, -6e10, 25e10) * 1000).astype("datetime64[ms]")
+    return [stamp.removesuffix(".000") for stamp in np.datetime_as_string(stamps).tolist()]
 
 
 def figure(x: str = "", y: str = "", height: int = 280) -> go.Figure:
@@ -57,7 +63,7 @@ def trends(series: Mapping[str, Envelope], y: str = "", guides: Mapping[str, flo
     dated = len(series) == 1
     plot = figure("" if dated else "Hours from the start", y)
     for (name, (time, low, mean, high)), colour in zip(series.items(), COLOURS, strict=False):
-        x, seen = (1000 * time if dated else (time - time[0]) / 3600), ~np.isnan(mean)
+        x, seen = np.array(dates(time)) if dated else np.float32((time - time[0]) / 3600), ~np.isnan(mean)
         shared: dict[str, Any] = {"name": literal(name), "legendgroup": colour}
         line: dict[str, Any] = {"mode": "lines", "hovertemplate": "%{y:.4~g}"}
         if (low < high).any():
@@ -152,5 +158,5 @@ def _outline(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarr
     """A closed shape for each unbroken part of a band."""
     seen = np.flatnonzero(~np.isnan(low))
     parts = np.split(seen, 1 + np.flatnonzero(np.diff(seen) > 1))
-    xs = np.concatenate([np.r_[x[part], x[part[::-1]], np.nan] for part in parts])
+    xs = np.concatenate([np.r_[x[part], x[part[::-1]], x[part[:1]]] for part in parts])
     return xs, _small(np.concatenate([np.r_[high[part], low[part[::-1]], np.nan] for part in parts]))

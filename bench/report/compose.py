@@ -9,6 +9,8 @@ import numpy as np
 
 from coldaisle.bench.report import charts, floors, models, signals
 from coldaisle.bench.report.page import Page, Section
+from coldaisle.bench.report.sweeps import sweep_page
+from coldaisle.bench.sweep import read_results
 from coldaisle.hil.site import Site, site_of
 from coldaisle.identify import read_model
 from coldaisle.traces import InputError, Trace, read_trace
@@ -24,12 +26,16 @@ def compose(
     title: str | None = None,
     labels: floors.Labels | None = None,
 ) -> Page:
-    """The page for some traces and at most one model, which is tried on the first trace.
+    """The page for a sweep, or for some traces and at most one model, which is tried on the first trace.
 
     `site` replaces the one that each trace keeps. `chosen` names the signals to trend. `labels` gives KPIs a label and
     a format; those that it lacks go by their own names.
     """
     kinds = [_kind(path) for path in paths]
+    if "sweep" in kinds:
+        if len(paths) > 1 or site or chosen:
+            raise InputError(f"{paths[kinds.index('sweep')]}: a sweep is reported alone, with no --site or --signal")
+        return sweep_page(read_results(paths[0]), title, labels or {})
     model_paths = [path for path, kind in zip(paths, kinds, strict=True) if kind == "model"]
     trace_paths = [Path(path) for path in paths if path not in model_paths]
     if not paths or len(model_paths) > 1 or len(trace_paths) > MOST_RUNS:

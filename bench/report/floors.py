@@ -19,7 +19,8 @@ Labels = Mapping[str, tuple[str, str]]  # a KPI's label and format, by field
 Sites = Mapping[str, Site]
 
 HEADLINES = ("in_band", "max_cat", "min_dp", "fan_kwh", "cost")
-MAP_STRETCHES, MAP_ROWS, ALL_MAP_CELLS = 600, 100, 160_000
+MAP_STRETCHES, MAP_ROWS = 700, 100  # fewer than a wide plot has pixels, so that every cell shows
+ALL_MAP_CELLS = 160_000
 SPELLINGS = {"kwh": "kWh", "kw": "kW", "cat": "CAT", "dp": "DP", "it": "IT", "pue": "PUE"}
 SOURCES = {
     Source.FALLBACK: "PID, after a failed solve",
@@ -57,7 +58,7 @@ def kpi_section(runs: Runs, sites: Sites, labels: Labels) -> Section:
         return Section("Figures", ["There are no KPIs, since they need the fan and valve commands."])
     rows = {}
     for key in dict.fromkeys([*(key for key in labels if key in Kpis._fields), *Kpis._fields]):
-        label, style = labels.get(key, (_spelt(key), ""))
+        label, style = labelled(key, labels)
         values = [getattr(run, key) for run in figures.values()]
         if any(map(math.isfinite, values)):
             shown = [(style.format(x) if style else cell(x)) if math.isfinite(x) else None for x in values]
@@ -71,6 +72,10 @@ def kpi_section(runs: Runs, sites: Sites, labels: Labels) -> Section:
     return Section("Figures", [*blocks, *(Table(columns, half) for half in halves), *_commanders(runs)])
 
 
+def labelled(kpi: str, labels: Labels) -> tuple[str, str]:
+    return labels.get(kpi, (_spelt(kpi), ""))
+
+
 def _spelt(name: str) -> str:
     """A field's name as words."""
     words = " ".join(SPELLINGS.get(word, word) for word in name.split("_"))
@@ -82,7 +87,7 @@ def _commanders(runs: Runs) -> list[Table]:
     sources = {run: trace.signals["source"] for run, trace in having(runs, "source").items()}
     shares = {source: [np.mean(x == source) for x in sources.values()] for source in Source}
     rows = [
-        [SOURCES.get(source, _spelt(source.name.lower())), *(f"{x:.2%}" for x in share)]
+        [SOURCES.get(source, _spelt(source.name.lower())), *(f"{100 * x:.4g}%" for x in share)]
         for source, share in shares.items()
         if any(share)
     ]
@@ -126,12 +131,12 @@ def _plan(title: str, error: np.ndarray, site: Site, reach: float, wide: bool) -
 
 
 def _history(title: str, time: np.ndarray, error: np.ndarray, unit: str, reach: float, runs: int) -> Plot:
-    stretches = min(MAP_STRETCHES, ALL_MAP_CELLS // (len(HELD) * runs * min(error.shape[1], MAP_ROWS)))
+    stretches = min(MAP_STRETCHES // min(runs, 2), ALL_MAP_CELLS // (len(HELD) * runs * min(error.shape[1], MAP_ROWS)))
     times, first_ahus, cells = extremes(time, error, stretches, MAP_ROWS)
-    x, axis = (1000 * times, "") if runs == 1 else ((times - time[0]) / 3600, "Hours from the start")
+    x, axis = (charts.dates(times), "") if runs == 1 else ((times - time[0]) / 3600, "Hours from the start")
     plot = charts.heat_map(cells, x, 1 + first_ahus, (axis, "AHU", unit), (-reach, reach))
     plot.update_yaxes(dtick=math.ceil(error.shape[1] / 8))
-    return Plot(title, plot.update_xaxes(type="date" if runs == 1 else "linear"))
+    return Plot(title, plot.update_xaxes(type="date" if runs == 1 else "linear"), wide=runs == 1)
 
 
 def histogram_section(runs: Runs, sites: Sites) -> Section:

@@ -83,7 +83,7 @@ def prediction_section(model: Arx, run: str, trace: Trace) -> Section:
         predicted = model.forecast(np.stack([block.frames[k : k + windows] for k in range(span)]))[-1]
     whole = throughout(~np.isnan(block.frames).any(1), span - 1)[:windows]
     whole &= (block.run[span - 1 :] == block.run[:windows])[:, None]
-    time = 1000 * last.time[span - 1 :]
+    time = charts.dates(last.time[span - 1 :])
     blocks.append(
         f"The last {windows:,} rows, each predicted from {AHEAD} steps ({AHEAD * model.period / 60:g} minutes) earlier "
         "and the inputs since. No prediction crosses a gap."

@@ -15,10 +15,11 @@ Runs = Mapping[str, Trace]
 
 MOST_TRENDS = 40
 MOST_ROWS = 500  # of a table
-TREND_POINTS, ALL_TREND_POINTS = 1000, 30_000  # in one line, and in all of a page's
+TREND_POINTS, ALL_TREND_POINTS = 1000, 20_000  # in one line, and in all of a page's
 TITLES = {
     "cat": "Cold-aisle temperature (CAT)",
     "dp": "Cold aisle minus hot aisle pressure (DP)",
+    "pue": "Power usage effectiveness (PUE)",
     "fan_command": "Fan command",
     "valve_command": "Valve command",
     "load": "IT load of a zone",

@@ -1,0 +1,191 @@
+"""The page of a sweep: cost against risk, the ranking and each parameter's effect; or a capacity study's findings."""
+
+import math
+
+import numpy as np
+
+from coldaisle.bench.report import charts
+from coldaisle.bench.report.floors import Labels, labelled
+from coldaisle.bench.report.page import Block, Page, Plot, Section, Table, Tiles, cell
+from coldaisle.bench.report.signals import MOST_ROWS
+from coldaisle.bench.sweep import Ranking, Results, Status, capacity, range_names, ranking
+from coldaisle.bench.sweep.outages import AHUS_OUT, LOAD
+
+BEST = 25
+MOST_CHOICES = 2000  # dots of one kind
+MOST_PARAMETERS = 12
+MOST_LEVELS = 20  # of one parameter
+LONGEST_VALUE = 60  # characters of a parameter's value in a plot
+
+
+def sweep_page(results: Results, title: str | None, labels: Labels) -> Page:
+    """A sweep that is still running, or was interrupted, is shown as far as it got."""
+    done, outside = results.status == Status.DONE, int(np.count_nonzero(results.outside))
+    counts = {
+        "Scenarios": len(done),
+        "Meet the limits": int(results.meets.sum()),
+        "Diverged": int((results.status == Status.DIVERGED).sum()),
+        "Not yet run": int((results.status == Status.PENDING).sum()),
+        "Outside the calibrated range": outside,
+    }
+    bounds = [
+        f"{name} {side.replace('_', ' ')} {value:g}"
+        for name, required in results.spec.require.items()
+        for side, value in required.model_dump(exclude_none=True).items()
+    ]
+    notes = [f"The limits: {'; '.join(bounds) or 'CAT stays under cat_limit'}."]
+    notes += ["Rows outside the range that the twin was calibrated in are extrapolations."] * bool(outside)
+    notes += [f"For any row's full trace: coldaisle rerun {results.origin} --row N --out TRACE"]
+    tiles = Tiles({name: count for i, (name, count) in enumerate(counts.items()) if count or i < 3})
+    findings = _capacity(results, labels) if results.spec.capacity else _choices(results, labels)
+    sections = [Section("Summary", [tiles, " ".join(notes)]), *findings]
+    subtitle = f"A sweep over {', '.join(results.parameters)}." + " It is not finished." * (not results.finished)
+    return Page(title or results.spec.name, subtitle, sections)
+
+
+def _choices(results: Results, labels: Labels) -> list[Section]:
+    ranked, rank = ranking(results), results.spec.rank
+    cost, risk = f"{labelled(rank.cost, labels)[0]} (mean)", f"{labelled(rank.risk, labels)[0]} (worst)"
+    front = np.flatnonzero(ranked.on_front)
+    front = front[np.argsort(ranked.cost[front], kind="stable")]
+    plot = charts.figure(cost, risk, height=440)
+    groups: tuple[tuple[str, np.ndarray, dict[str, object]], ...] = (
+        ("Meets the limits", np.flatnonzero(ranked.meets), {"mode": "markers"}),
+        ("Misses them", np.flatnonzero(~ranked.meets), {"mode": "markers", "marker_symbol": "x"}),
+        ("The front", front, {"mode": "lines+markers", "marker": {"symbol": "circle-open", "size": 12}}),
+    )
+    for (name, places, style), colour in zip(groups, charts.COLOURS, strict=False):
+        places = _spread(places, MOST_CHOICES)
+        said = [_described(ranked, place) for place in places.tolist()]
+        shown = {"name": name, "text": said, "hovertemplate": "%{x:.5~g}, %{y:.5~g}<br>%{text}", "line_color": colour}
+        plot.add_scatter(x=ranked.cost[places], y=ranked.risk[places], **shown, **style)
+
+    def table(places: np.ndarray, caption: str) -> Table:
+        columns = [*ranked.values.values(), ranked.cost, ranked.risk, ranked.meets]
+        rows = [[*(x[i] for x in columns), ranked.worst_row[i], range_names(ranked.outside[i])] for i in places]
+        return _flagged(
+            Table([*ranked.values, cost, risk, "Meets limits", "Worst row", "Extrapolated"], rows, caption, ())
+        )
+
+    note = "Each dot is one choice, over all the conditions and seeds that it met. None beats the front on both axes."
+    if len(ranked.cost) > MOST_CHOICES:
+        note += f" At most {MOST_CHOICES:,} of each kind are drawn, spread evenly from the best to the worst."
+    best, spread = np.arange(min(BEST, len(ranked.cost))), _spread(front, BEST)
+    return [
+        Section("Cost against risk", [note, Plot(f"{len(ranked.cost):,} choices", plot, wide=True)]),
+        Section(
+            "Ranking",
+            [
+                table(best, f"The best {len(best)}: those that meet the limits by cost, then the others by risk"),
+                table(spread, f"The front: {len(spread)} of its {len(front):,} choices"),
+            ],
+        ),
+        _effects(results, labels),
+    ]
+
+
+def _spread(places: np.ndarray, most: int) -> np.ndarray:
+    """At most that many, evenly spaced, with both ends."""
+    return places[np.linspace(0, len(places) - 1, min(most, len(places))).round().astype(int)]
+
+
+def _described(ranked: Ranking, place: int) -> str:
+    values = [f"{key.rpartition('.')[2]} = {cell(column[place])}" for key, column in ranked.values.items()]
+    shown = [charts.literal(text[:LONGEST_VALUE]) for text in values[: MOST_PARAMETERS // 2]]
+    return "<br>".join([*shown, f"row {ranked.worst_row[place]}"])
+
+
+def _flagged(table: Table) -> Table:
+    """The table without its last column if that is empty, as it is for a twin that stayed in its calibrated range."""
+    if any(row[-1] for row in table.rows):
+        return table
+    return Table(table.columns[:-1], [row[:-1] for row in table.rows], table.caption, table.text_columns)
+
+
+def _capacity(results: Results, labels: Labels) -> list[Section]:
+    limits, rides = capacity(results)
+    largest, lasting = list[Block](), list[Block]()
+    if limits:
+        rows = [
+            [
+                *limit.values.values(),
+                limit.ahus_out,
+                "none tried" if math.isnan(limit.load_scale) else limit.load_scale,
+                limit.it_kw,
+                limit.limited_by or "no load failed",
+                limit.row,
+                range_names(limit.outside),
+            ]
+            for limit in limits[:MOST_ROWS]
+        ]
+        columns = [
+            *limits[0].values,
+            "AHUs out",
+            "Load scale",
+            "IT kW",
+            "Worst outage beyond it",
+            "Row",
+            "Extrapolated",
+        ]
+        largest.append(
+            _flagged(Table(columns, rows, "The largest load that meets the limits, whichever AHUs fail", ()))
+        )
+        curves = {}
+        for count in sorted({limit.ahus_out for limit in limits}):
+            rows_of = results.parameters[AHUS_OUT] == count
+            loads, _, _, worst = _levels(results.parameters[LOAD][rows_of], results.kpis["max_cat"][rows_of], 200)
+            curves[f"{count} out"] = loads, worst
+        plot = charts.lines(curves, "Load scale", labelled("max_cat", labels)[0]).update_layout(height=360)
+        largest.append(Plot("The worst outage at each load", plot, wide=True))
+    if rides:
+        rows = [
+            [
+                *x.values.values(),
+                x.load_scale,
+                "beyond the run" if math.isinf(x.seconds) else x.seconds,
+                x.row,
+                range_names(x.outside),
+            ]
+            for x in rides[:MOST_ROWS]
+        ]
+        columns = [*rides[0].values, "Load scale", "Seconds", "Row", "Extrapolated"]
+        loads, shortest, _, _ = _levels(
+            np.array([x.load_scale for x in rides]), np.array([x.seconds for x in rides]), 200
+        )
+        lasting.append(Plot("The shortest at each load", charts.lines({"": (loads, shortest)}, "Load scale", "s")))
+        lasting.append(_flagged(Table(columns, rows, "From the loss of chilled water until CAT passes its limit", ())))
+    return [Section("Capacity", largest), Section("Ride-through", lasting)]
+
+
+def _effects(results: Results, labels: Labels) -> Section:
+    """Cost and risk against each parameter that was varied."""
+    varied = [key for key, column in results.parameters.items() if key != "seed" and (column != column[0]).any()]
+    blocks: list[Block] = ["The mean over all rows that share a value, with a bar from the lowest to the highest."]
+    for key in varied[:MOST_PARAMETERS]:
+        for name in dict.fromkeys((results.spec.rank.cost, results.spec.rank.risk)):
+            levels, low, mean, high = _levels(results.parameters[key], results.kpis[name], MOST_LEVELS)
+            label, worded = labelled(name, labels)[0], levels.dtype == object
+            xs = [charts.literal(text[:LONGEST_VALUE]) for text in levels] if worded else levels
+            bars = {"array": high - mean, "arrayminus": mean - low, "thickness": 1, "color": charts.COLOURS[5]}
+            plot = charts.figure(key, label).add_scatter(x=xs, y=mean, error_y=bars, name="")
+            plot.update_traces(mode="markers" if worded else "lines+markers")
+            blocks.append(Plot(f"{label} by {key}", plot.update_xaxes(type="category" if worded else "linear")))
+    return Section("Effect of each parameter", blocks if varied else [])
+
+
+def _levels(column: np.ndarray, values: np.ndarray, most: int) -> tuple[np.ndarray, ...]:
+    """A parameter's levels, and the lowest, mean and highest finite value at each.
+
+    Of more than `most` levels, numbers are gathered into equal ranges, and of texts the first are kept.
+    """
+    known = np.isfinite(values) & (column.dtype == object or np.isfinite(column))
+    column, values = column[known], values[known]
+    levels, codes = np.unique(column, return_inverse=True)
+    if len(levels) > most and column.dtype != object:
+        ranges = np.digitize(column, np.linspace(levels[0], levels[-1], most + 1)[1:-1])
+        codes = np.unique(ranges, return_inverse=True)[1]
+        levels = np.bincount(codes, column) / np.bincount(codes)
+    low, high = np.full(len(levels), np.inf), np.full(len(levels), -np.inf)
+    np.minimum.at(low, codes, values)
+    np.maximum.at(high, codes, values)
+    return levels[:most], low[:most], (np.bincount(codes, values) / np.bincount(codes))[:most], high[:most]
