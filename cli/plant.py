@@ -71,7 +71,7 @@ def year(
             ["", "Wet-bulb, °C", "PUE", "MWh", "No chiller", "Water, m³"],
             spans,
         ),
-        table("Where the energy goes", ["", "MWh", "Share of PUE"], shares),
+        table("Where the energy goes", ["", "MWh", "Per kWh of IT"], shares),
         *notes,
         *([f"Wrote {out}."] if out else []),
     )

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -28,7 +28,7 @@ reproduce = Typer(
     rich_markup_mode=None,
 )
 reproduce.command("pue")(plant.reproduce_pue)
-COMMANDS = [plant.year]
+COMMANDS: list[Callable[..., None]] = [plant.year]
 GROUPS = {"pue": app, "reproduce": reproduce}
 
 LogFile = Annotated[Path, Argument(metavar="FILE", help="A trace, or a table that `coldaisle import` can read.")]

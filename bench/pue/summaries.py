@@ -16,7 +16,7 @@ class Summary(NamedTuple):
 
 
 def labelled(name: str, unit: str) -> str:
-    return name if unit in ("", "1") else f"{name}, {unit}"
+    return name if unit in ("", "1", "count") else f"{name}, {unit}"
 
 
 def of_fit(fit: PueFit) -> Summary:

@@ -104,12 +104,13 @@ def optimize(
             "total power is PUE times IT power; fit with IT power as an input, and name it with --it-power"
         )
     if it in setpoints:
-        raise InputError(f"--set {names[it]}: is the IT power; give only what an operator can set")  # type: ignore[index]
+        raise InputError(f"--set {names[it]}: is the IT power; give only what an operator can set")
     usable = np.arange(len(samples.x)) if it is None else np.flatnonzero(samples.x[:, it] > 0)
     if not len(usable):
         raise InputError(f"{samples.origin}: has no row with an IT power above 0; check --it-power")
     chosen = usable[spaced(len(usable), rows)]
-    problem = _Problem(model, samples.x[chosen], setpoints, it, [] if it is None else rebounds(samples, setpoints, it))
+    known = model.rebounds if it == it_input(model.columns) else rebounds(samples, it)
+    problem = _Problem(model, samples.x[chosen], setpoints, it, [x for x in known if x.input in setpoints])
     low, high, whole = np.array([_span(model, i, bounds[names[i]]) for i in setpoints]).T
     logged = problem.x[:, setpoints]
     before, target_before = problem.outcome(logged)
@@ -178,17 +179,22 @@ def _span(model: PueModel, i: int, bounds: tuple[float, float]) -> tuple[float, 
 def _notes(problem: _Problem, samples: Samples, unsupported: np.ndarray) -> list[str]:
     names = samples.columns.inputs
     notes = [
-        f"{names[problem.it]} rises by {np.expm1(rebound.rise[-1]):.2%} over the range of {names[rebound.index]}, "  # type: ignore[index]
+        f"{names[problem.it]} rises by {np.expm1(rebound.rise[-1]):.2%} over the range of {names[rebound.input]}, "  # type: ignore[index]
         "as server fans speed up. That is counted."
         for rebound in problem.rebounds
     ]
     if problem.it is not None and not notes:
-        notes.append(f"The log shows no effect of these setpoints on {names[problem.it]}, so it is held as logged.")
+        notes.append(
+            f"Training showed no clear effect of these setpoints on {names[problem.it]}, so it is held as logged. If warmer "
+            "air speeds up your servers' fans, the saving will be smaller."
+        )
     if moving := [names[i] for i in followers(samples, problem.setpoints) if i != problem.it]:
         notes.append(
             f"These inputs change in step with the setpoints, but were held as logged: {', '.join(moving)}. If the "
             "setpoints cause that, the advice is unreliable; fit again without them."
         )
     if unsupported.any():
-        notes.append(f"{unsupported.mean():.0%} of the rows are unlike the training data, and keep their setpoints.")
+        notes.append(
+            f"Rows too unlike the training data to advise on, which keep their setpoints: {unsupported.sum():,}."
+        )
     return notes

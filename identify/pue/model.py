@@ -7,6 +7,7 @@ import numpy as np
 
 from coldaisle.identify.pue.linear import line
 from coldaisle.identify.pue.network import Layers, forward
+from coldaisle.identify.pue.responses import Rebound
 from coldaisle.identify.pue.samples import Columns
 from coldaisle.identify.pue.trees import Forest
 
@@ -87,6 +88,7 @@ class PueModel:
     calibration: Calibration
     reference: np.ndarray  # a sample of the training rows
     radius: float  # how far from the nearest of those a usual row lies, in standard deviations
+    rebounds: list[Rebound]  # of the input that `it_input` takes for the IT power
 
     def predict(self, x: np.ndarray) -> Prediction:
         """`x` is `[row, input]`, in the order of `columns.inputs`."""
@@ -116,7 +118,7 @@ class PueModel:
 def spread(parts: np.ndarray, weights: np.ndarray, beyond: np.ndarray, floor: float) -> np.ndarray:
     """The error's size grows where the learners disagree, and with the distance beyond the training ranges."""
     disagreement = weights @ (parts[:3] - weights @ parts[:3]) ** 2
-    return np.sqrt(floor**2 + disagreement + parts[3] ** 2 / 4 + (beyond**2).sum(1) / 16)
+    return np.sqrt(floor**2 + disagreement + parts[3] ** 2 / 4 + (beyond**2).sum(1) / 8)
 
 
 def nearest(x: np.ndarray, reference: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:

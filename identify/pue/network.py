@@ -13,6 +13,7 @@ from coldaisle.twin.layout import Values
 
 Layers = list[tuple[Values, Values]]  # weights and biases
 STAGES = 10
+BLOCK = 40  # steps in one compiled call; fixed, so that one program serves logs of any length
 
 
 class Recipe(NamedTuple):
@@ -44,12 +45,15 @@ def train(recipe: Recipe, z: np.ndarray, y: np.ndarray, steps: int, random: np.r
         reach = 1.0 if recipe.sigmoid else 0.0 if fan_out == 1 else np.sqrt(3 / fan_in)
         drawn = random.uniform(-reach, reach, (fan_in + 1, fan_out)).astype(np.float32)
         layers.append((drawn[1:], drawn[0]))
-    state = _ADAM.init(layers)
-    done = np.linspace(0, 1, STAGES * (steps // STAGES), endpoint=False, dtype=np.float32).reshape(STAGES, -1)
-    data = np.column_stack([z, y]).astype(np.float32)
-    for rates in recipe.rate * np.minimum(30 * done + 0.01, (1 + np.cos(np.pi * done)) / 2):
-        batches = data[random.integers(len(data), size=(len(rates), recipe.batch))]
-        layers, state = _descend(layers, state, batches, rates, np.float32(recipe.l2 / len(y)), recipe.sigmoid)
+    zeros = jax.tree.map(np.zeros_like, layers)
+    state = optax.ScaleByAdamState(np.int32(0), zeros, zeros)
+    done = np.linspace(0, 1, STAGES * BLOCK * max(round(steps / STAGES / BLOCK), 1), endpoint=False, dtype=np.float32)
+    schedule = recipe.rate * np.minimum(30 * done + 0.01, (1 + np.cos(np.pi * done)) / 2)
+    data, l2 = np.column_stack([z, y.astype(np.float32)]), np.float32(recipe.l2 / len(y))
+    for stage in schedule.reshape(STAGES, -1, BLOCK):
+        for rates in stage:
+            batches = data.take(random.integers(len(data), size=(BLOCK, recipe.batch)), axis=0)
+            layers, state = _descend(layers, state, batches, rates, l2, recipe.sigmoid)
         yield jax.device_get(layers)
 
 

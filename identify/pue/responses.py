@@ -13,19 +13,21 @@ from coldaisle.identify.pue.leaks import IT
 from coldaisle.identify.pue.samples import Columns, Samples
 
 RAMPS = 4
-SURE = 4.0  # standard errors, for an effect to be believed
+SUDDEN = 5.0  # times the changes just before and after
+SMALLEST_STEP = 0.3  # K
+SURE = 3.0  # standard errors, for an effect to be believed
 FOLLOWING = 0.1  # share of an input's row-to-row variance
 
 
 class Rebound(NamedTuple):
     """The logarithm of IT power, as a rising function of one temperature setpoint."""
 
-    index: int
+    input: int
     knots: np.ndarray
     rise: np.ndarray
 
     def at(self, x: np.ndarray) -> np.ndarray:
-        return np.interp(x[..., self.index], self.knots, self.rise)
+        return np.interp(x[..., self.input], self.knots, self.rise)
 
 
 def it_input(columns: Columns) -> int | None:
@@ -39,19 +41,29 @@ def it_input(columns: Columns) -> int | None:
     return found[0] if len(found) == 1 else None
 
 
-def rebounds(samples: Samples, setpoints: list[int], it: int) -> list[Rebound]:
-    """The temperature setpoints whose rises the log shows to raise IT power."""
-    x, names, found = samples.x[samples.x[:, it] > 0], samples.columns.inputs, []
-    if len(x) < 10 * RAMPS:
+def rebounds(samples: Samples, it: int | None) -> list[Rebound]:
+    """The temperatures whose rises the log shows to raise IT power.
+
+    Only sudden steps count, as an operator makes them. A gradual change may share a cause with the load, such as
+    the time of day.
+    """
+    if it is None:
         return []
-    change = np.diff(np.log(x[:, it]))
-    for i in setpoints:
-        if np.ptp(x[:, i]) and (samples.columns.units[names[i]] == "°C" or "temp" in names[i].lower()):
-            knots = np.linspace(x[:, i].min(), x[:, i].max(), RAMPS + 1)
-            ramps = np.diff(np.clip((x[:, i, None] - knots[:-1]) / np.diff(knots), 0, 1), axis=0)
-            heights, left = nnls(ramps, change)
-            if change @ change - left**2 > SURE**2 * left**2 / len(change):
-                found.append(Rebound(i, knots, np.concatenate([[0], heights.cumsum()])))
+    columns, powered, found = samples.columns, samples.x[:, it] > 0, []
+    change = np.diff(np.log(samples.x[powered, it]))
+    for i, name in enumerate(columns.inputs):
+        if columns.units[name] != "°C" and "temp" not in name.lower():
+            continue
+        x = samples.x[powered, i]
+        moves = abs(np.diff(x))
+        steps = 1 + np.flatnonzero(moves[1:-1] > np.maximum(SUDDEN * np.maximum(moves[:-2], moves[2:]), SMALLEST_STEP))
+        if len(steps) < 3 * RAMPS:
+            continue
+        knots = np.linspace(x.min(), x.max(), RAMPS + 1)
+        before, after = (np.clip((x[rows, None] - knots[:-1]) / np.diff(knots), 0, 1) for rows in (steps, steps + 1))
+        heights, left = nnls(after - before, change[steps])
+        if (change[steps] ** 2).sum() - left**2 > SURE**2 * left**2 / len(steps):
+            found.append(Rebound(i, knots, np.concatenate([[0], heights.cumsum()])))
     return found
 
 

@@ -75,7 +75,7 @@ def gather(log: Trace, columns: Columns, need_target: bool = True) -> Samples:
         )
     raw = np.stack([_signal(log, columns, name) for name in columns.inputs], axis=1)
     x = np.stack([_bridged(log.time, column) for column in raw.T], axis=1)
-    y, notes = np.full(len(x), np.nan), []
+    y, notes = np.full(len(x), np.nan), list[str]()
     if need_target or {*columns.targets, columns.per or columns.targets[0]} <= log.signals.keys():
         y, notes = _target(log, columns)
     wanted = ~np.isnan(y) if need_target else np.ones(len(y), bool)

@@ -8,6 +8,7 @@ import h5py
 
 from coldaisle.identify.pue.fit import PueFit, Score
 from coldaisle.identify.pue.model import Calibration, Learners, PueModel, Scaling
+from coldaisle.identify.pue.responses import Rebound
 from coldaisle.identify.pue.samples import Columns
 from coldaisle.identify.pue.trees import Forest
 from coldaisle.traces.files import create_hdf5, open_hdf5, replacing
@@ -23,12 +24,12 @@ def write_pue_model(fit: PueFit, path: str | Path, *, force: bool = False) -> No
         file.attrs.update({name: json.dumps(x) for name, x in texts.items()})
         file.attrs.update(preset=model.preset, radius=model.radius, gain=learners.gain)
         file.update(weights=model.weights, reference=model.reference, line=learners.line)
-        for group, part in {
-            "scaling": model.scaling,
-            "calibration": model.calibration,
-            "trees": learners.forest,
-        }.items():
-            file.update({f"{group}/{name}": x for name, x in zip(part._fields, part, strict=True)})  # type: ignore[attr-defined, call-overload]
+        _write(file, "scaling", model.scaling)
+        _write(file, "calibration", model.calibration)
+        _write(file, "trees", learners.forest)
+        file.create_group("rebounds")
+        for i, rebound in enumerate(model.rebounds):
+            _write(file, f"rebounds/{i}", rebound)
         for i, layers in enumerate(learners.networks):
             for j, (weights, bias) in enumerate(layers):
                 file.update({f"networks/{i}/{j}/weights": weights, f"networks/{i}/{j}/bias": bias})
@@ -51,8 +52,13 @@ def read_pue_model(path: str | Path) -> PueFit:
             calibration=part(Calibration, "calibration"),
             reference=file["reference"][()],
             radius=float(file.attrs["radius"]),
+            rebounds=[part(Rebound, f"rebounds/{i}") for i in range(len(file["rebounds"]))],
         )
         return PueFit(model, Score._make(score[name] for name in Score._fields), warnings)
+
+
+def _write(file: h5py.File, group: str, part: Any) -> None:
+    file.update({f"{group}/{name}": x for name, x in part._asdict().items()})
 
 
 def _numbered(group: h5py.Group) -> list[h5py.Group]:

@@ -4,26 +4,33 @@ Ours makes every choice (the ridge's penalty, when to stop the networks and the 
 predicting whole stretches of time that a trial has not seen. Then it fits once more, to all the rows.
 """
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from coldaisle.identify.pue import network
 from coldaisle.identify.pue.linear import MOST_ROWS, best_penalty, line, ridge, robust_spread
 from coldaisle.identify.pue.model import Calibration, Learners, PueModel, Scaling, nearest, spread
+from coldaisle.identify.pue.responses import it_input, rebounds
 from coldaisle.identify.pue.samples import Samples, blocks, spaced
 from coldaisle.identify.pue.trees import Forest, boost
 
 FOLDS = 5
 STRETCHES = 20  # of time, dealt to the folds in turn
-NETWORKS = 3
+NETWORKS = 2
+TRIAL_STEPS, LONG_STEPS = 1200, 3600
+LONG_LOG = 4000  # rows
 MOST_TREES = 150
 REFERENCE_ROWS = 2000
 JUDGED_ROWS = 4000  # when choosing among networks and blends
 STRAY = 3.0  # widths of an input's usual range beyond which a reading is taken for a fault
 PAPER_EPOCHS = 60
 USUAL_BLEND = np.array([0.3, 0.6, 0.1])
-BLEND_DOUBT = 0.05  # a blend that is far from it must be about this much better
+BLEND_DOUBT = 0.03  # a blend that is far from it must be about this much better
 
 
 def train_default(samples: Samples, seed: int = 0) -> PueModel:
@@ -32,24 +39,33 @@ def train_default(samples: Samples, seed: int = 0) -> PueModel:
     x, centre = samples.x, float(np.median(samples.y))
     size = float(np.minimum(abs(samples.y - centre), 10 * robust_spread(samples.y)).mean() * 1.25) or 1e-9
     scaling = Scaling(x.mean(0), _nonzero(x.std(0), x), x.min(0), x.max(0), centre, size)
-    z, y, fold = scaling.split(x)[0], (samples.y - centre) / size, blocks(len(x), STRETCHES) % FOLDS
-    random, penalty = np.random.default_rng([seed, 5]), best_penalty(z, y, blocks(len(x), FOLDS))
-    trials, stage, rounds = _trials(z, y, fold, penalty, random)
+    z, y, tried = scaling.split(x)[0], (samples.y - centre) / size, spaced(len(x), MOST_ROWS)
+    penalty, steps = best_penalty(z, y, blocks(len(x), FOLDS)), min(int(25 * np.sqrt(len(y))), TRIAL_STEPS)
+    streams = np.random.default_rng([seed, 5]).spawn(FOLDS + NETWORKS + 1)
 
-    # Each trial is judged as the model will be used: it knows only its own rows' ranges.
-    judged = spaced(len(y), MOST_ROWS)
-    parts, beyond = np.zeros((4, len(judged))), np.zeros_like(z[judged])
-    for k, trial in enumerate(trials):
-        seen, unseen = x[fold != k], fold[judged] == k
-        edge, beyond[unseen] = scaling._replace(low=seen.min(0), high=seen.max(0)).split(x[judged[unseen]])
-        parts[:, unseen] = trial.parts(edge, beyond[unseen], sigmoid=False)
+    # JAX and NumPy both let go of the interpreter, so networks and trees grow side by side.
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, FOLDS)) as pool:
+        fold = blocks(len(tried), STRETCHES) % FOLDS
+        trial = partial(_trial, z[tried], y[tried], penalty, steps)
+        trials = list(pool.map(trial, [fold == k for k in range(FOLDS)], streams))
+        stage = _best([trial.network_errors for trial in trials])
+        trees = 1 + _best([trial.tree_errors for trial in trials])
+        parts, beyond = np.zeros((4, len(tried))), np.zeros((len(tried), x.shape[1]), np.float32)
+        for k, done in enumerate(trials):
+            # A trial is judged as the model will be used: it knows only its own rows' ranges.
+            seen, unseen = x[tried[fold != k]], fold == k
+            edge, beyond[unseen] = scaling._replace(low=seen.min(0), high=seen.max(0)).split(x[tried[unseen]])
+            parts[:, unseen] = done.stopped(stage, trees).parts(edge, beyond[unseen], sigmoid=False)
+        weights = _blend(parts, y[tried])
 
-    straight, left, gain = _line(z, y, penalty)
-    networks = [
-        list(network.train(network.DEFAULT, z, left / gain, _steps(len(y)), random))[stage] for _ in range(NETWORKS)
-    ]
-    learners = Learners(straight, networks, gain, Forest.of(list(islice(boost(z[judged], y[judged], random), rounds))))
-    return _model(samples.rows(judged), "default", scaling, learners, _blend(parts, y[judged]), parts, beyond)
+        if stage >= network.STAGES - 2 and len(y) > LONG_LOG:  # the trials were still learning when they ended
+            steps, stage = LONG_STEPS, network.STAGES - 1
+        straight, left, gain = _line(z, y, penalty)
+        grow = partial(network.train, network.DEFAULT, z, left / gain, steps)
+        networks = pool.map(lambda random: next(islice(grow(random), stage, None)), streams[FOLDS:-1])
+        forest = Forest.of(list(islice(boost(z[tried], y[tried], streams[-1]), trees if weights[2] else 0)))
+        learners = Learners(straight, list(networks), gain, forest)
+    return _model(samples, tried, "default", scaling, learners, weights, parts, beyond)
 
 
 def train_paper(samples: Samples, seed: int = 0) -> PueModel:
@@ -63,7 +79,7 @@ def train_paper(samples: Samples, seed: int = 0) -> PueModel:
     )
     learners, judged = Learners(np.zeros(1 + x.shape[1]), [layers], 1.0, Forest.of([])), spaced(len(y), MOST_ROWS)
     parts = learners.parts(z[judged], beyond[judged], sigmoid=True)
-    return _model(samples.rows(judged), "paper", scaling, learners, np.array([0.0, 1, 0]), parts, beyond[judged])
+    return _model(samples, judged, "paper", scaling, learners, np.array([0.0, 1, 0]), parts, beyond[judged])
 
 
 def _nonzero(scale: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -78,10 +94,6 @@ def _strays(x: np.ndarray) -> np.ndarray:
     return stray.any(1) if stray.any(1).mean() < 0.2 else np.zeros(len(x), bool)
 
 
-def _steps(rows: int) -> int:
-    return int(np.clip(25 * np.sqrt(rows), 300, 4000))
-
-
 def _line(z: np.ndarray, y: np.ndarray, penalty: float) -> tuple[np.ndarray, np.ndarray, float]:
     """The robust line, what it leaves of `y`, and the usual size of that."""
     some = spaced(len(y), MOST_ROWS)
@@ -90,25 +102,36 @@ def _line(z: np.ndarray, y: np.ndarray, penalty: float) -> tuple[np.ndarray, np.
     return straight, left, 1.25 * float(abs(left).mean()) or 1e-9
 
 
-def _trials(
-    z: np.ndarray, y: np.ndarray, fold: np.ndarray, penalty: float, random: np.random.Generator
-) -> tuple[list[Learners], int, int]:
-    """Learners fitted without each fold, and the networks' stage and number of trees that predict the folds best."""
-    grown, network_errors, tree_errors = [], [], []
-    for k in range(FOLDS):
-        seen, unseen = np.flatnonzero(fold != k), np.flatnonzero(fold == k)
-        some, unseen = seen[spaced(len(seen), MOST_ROWS // 4)], unseen[spaced(len(unseen), JUDGED_ROWS // FOLDS)]
-        straight, left, gain = _line(z[seen], y[seen], penalty)
-        stages = list(network.train(network.DEFAULT, z[seen], left / gain, _steps(len(y)), random))
-        trees = list(islice(boost(z[some], y[some], random), MOST_TREES))
-        edge = np.clip(z[unseen], z[seen].min(0), z[seen].max(0))
-        curves = line(straight, edge) + gain * np.array([network.forward(x, edge, sigmoid=False) for x in stages])
-        network_errors.append(abs(curves - y[unseen]))
-        tree_errors.append(abs(np.cumsum([tree.predict(edge) for tree in trees], axis=0) - y[unseen]))
-        grown.append((straight, stages, gain, trees))
-    stage, last = (int(_badness(np.concatenate(errors, axis=1)).argmin()) for errors in (network_errors, tree_errors))
-    trials = [Learners(a, [stages[stage]], gain, Forest.of(trees[: last + 1])) for a, stages, gain, trees in grown]
-    return trials, stage, last + 1
+class _Trial(NamedTuple):
+    """Learners fitted without one fold, at every stage of their growth, and their errors on it as `[stage, row]`."""
+
+    line: np.ndarray
+    stages: list[network.Layers]
+    gain: float
+    trees: list[Forest]
+    network_errors: np.ndarray
+    tree_errors: np.ndarray
+
+    def stopped(self, stage: int, trees: int) -> Learners:
+        return Learners(self.line, [self.stages[stage]], self.gain, Forest.of(self.trees[:trees]))
+
+
+def _trial(
+    z: np.ndarray, y: np.ndarray, penalty: float, steps: int, held: np.ndarray, random: np.random.Generator
+) -> _Trial:
+    unseen, seen, known = np.flatnonzero(held)[spaced(held.sum(), JUDGED_ROWS // FOLDS)], z[~held], y[~held]
+    straight, left, gain = _line(seen, known, penalty)
+    stages = list(network.train(network.DEFAULT, seen, left / gain, steps, random))
+    some = spaced(len(known), JUDGED_ROWS)
+    trees = list(islice(boost(seen[some], known[some], random), MOST_TREES))
+    edge = np.clip(z[unseen], seen.min(0), seen.max(0))
+    curves = line(straight, edge) + gain * np.array([network.forward(x, edge, sigmoid=False) for x in stages])
+    sums = np.cumsum([tree.predict(edge) for tree in trees], axis=0)
+    return _Trial(straight, stages, gain, trees, abs(curves - y[unseen]), abs(sums - y[unseen]))
+
+
+def _best(errors: list[np.ndarray]) -> int:
+    return int(_badness(np.concatenate(errors, axis=1)).argmin())
 
 
 def _badness(errors: np.ndarray) -> np.ndarray:
@@ -132,6 +155,7 @@ def _blend(parts: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def _model(
     samples: Samples,
+    judged: np.ndarray,
     preset: str,
     scaling: Scaling,
     learners: Learners,
@@ -139,11 +163,24 @@ def _model(
     parts: np.ndarray,
     beyond: np.ndarray,
 ) -> PueModel:
-    errors = (samples.y - scaling.target_centre) / scaling.target_scale - weights @ parts[:3]
+    """`parts` and `beyond` are for the rows `judged`."""
+    errors = (samples.y[judged] - scaling.target_centre) / scaling.target_scale - weights @ parts[:3]
     floor = max(1.4826 * float(np.median(abs(errors))), 1e-3)
-    calibration = Calibration(floor, samples.time, (errors / spread(parts, weights, beyond, floor)).astype(np.float32))
+    calibration = Calibration(
+        floor, samples.time[judged], (errors / spread(parts, weights, beyond, floor)).astype(np.float32)
+    )
     # A row's neighbours in time are near-copies of it, so they do not count toward the usual distance.
     reference = samples.x[spaced(len(samples.x), REFERENCE_ROWS)]
     stretch = blocks(len(reference), STRETCHES)
     radius = float(np.quantile(nearest(reference, reference, stretch[:, None] != stretch), 0.99))
-    return PueModel(samples.columns, preset, scaling, learners, weights, calibration, reference, radius + 1e-2)
+    return PueModel(
+        samples.columns,
+        preset,
+        scaling,
+        learners,
+        weights,
+        calibration,
+        reference,
+        radius + 1e-2,
+        rebounds(samples, it_input(samples.columns)),
+    )

@@ -7,7 +7,8 @@ import numpy as np
 
 from coldaisle.identify.pue.linear import robust_spread
 
-DEPTH, BINS, RATE = 4, 48, 0.1
+DEPTH, RATE = 4, 0.1
+FINE_BINS, COARSE_BINS = 96, 40  # for short logs, where a few rows may make up a regime, and for long ones
 ROWS_PER_TREE = 1024
 LEAF_PENALTY = 2.0  # rows' worth of shrinkage toward 0
 
@@ -36,31 +37,32 @@ class Forest(NamedTuple):
 
 def boost(z: np.ndarray, y: np.ndarray, random: np.random.Generator) -> Iterator[Forest]:
     """One tree after another, each fitted to what the others leave of `y`, which has a median of about 0."""
-    edges = np.quantile(z, np.linspace(0, 1, BINS + 1)[1:-1], axis=0).T.astype(np.float32)
-    bins = np.stack([np.searchsorted(e, x) + BINS * i for i, (e, x) in enumerate(zip(edges, z.T, strict=True))], 1)
+    count = FINE_BINS if len(y) <= ROWS_PER_TREE else COARSE_BINS
+    edges = np.quantile(z, np.linspace(0, 1, count + 1)[1:-1], axis=0).T.astype(np.float32)
+    bins = np.stack([np.searchsorted(e, x) + count * i for i, (e, x) in enumerate(zip(edges, z.T, strict=True))], 1)
     left = y.copy()
     while True:
         drawn = random.choice(len(y), min(ROWS_PER_TREE, int(0.7 * len(y))), replace=False, shuffle=False)
         limit = 3 * max(robust_spread(left[drawn]), abs(left[drawn]).mean())  # as Huber's loss would
-        inputs, cuts, leaves = _grow(bins[drawn], np.clip(left[drawn], -limit, limit))
+        inputs, cuts, leaves = _grow(bins[drawn], count, np.clip(left[drawn], -limit, limit))
         tree = Forest(inputs[None], edges[inputs, cuts][None], (RATE * leaves[None]).astype(np.float32))
         left -= tree.predict(z)
         yield tree
 
 
-def _grow(bins: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """One tree, level by level. `bins` is `[row, input]`, numbered on from one input to the next."""
+def _grow(bins: np.ndarray, count: int, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """One tree, level by level. `bins` is `[row, input]`, with `count` for each input, numbered on from one to the next."""
     (rows, width), leaf, questions = bins.shape, np.zeros(len(bins), int), []
     repeated = np.repeat(wanted, width)
     for level in range(DEPTH):
-        cells, shape = (bins + (leaf * width * BINS)[:, None]).ravel(), (2**level, width, BINS)
+        cells, shape = (bins + (leaf * width * count)[:, None]).ravel(), (2**level, width, count)
         sums, counts = (
-            np.bincount(cells, x, 2**level * width * BINS).reshape(shape).cumsum(2) for x in (repeated, None)
+            np.bincount(cells, x, 2**level * width * count).reshape(shape).cumsum(2) for x in (repeated, None)
         )
         gain = sums**2 / (counts + LEAF_PENALTY)
         gain += (sums[..., -1:] - sums) ** 2 / (counts[..., -1:] - counts + LEAF_PENALTY)
-        column, cut = np.divmod(gain[..., :-1].reshape(2**level, -1).argmax(1), BINS - 1)
-        leaf = 2 * leaf + (bins[np.arange(rows), column[leaf]] > (cut + BINS * column)[leaf])
+        column, cut = np.divmod(gain[..., :-1].reshape(2**level, -1).argmax(1), count - 1)
+        leaf = 2 * leaf + (bins[np.arange(rows), column[leaf]] > (cut + count * column)[leaf])
         questions.append((column, cut))
     inputs, cuts = np.concatenate(questions, axis=1)
     return inputs, cuts, np.bincount(leaf, wanted, 2**DEPTH) / (np.bincount(leaf, None, 2**DEPTH) + LEAF_PENALTY)
