@@ -19,6 +19,7 @@ from coldaisle.bench.sweep.spec import MAX_SCENARIOS, RUN_KEYS, Spec
 from coldaisle.hil import Site, parse_site
 from coldaisle.traces import InputError
 from coldaisle.traces.schema import Section, parse_toml, read_text
+from coldaisle.twin import LayoutConfig
 
 Setting = tuple[str, Any]
 
@@ -40,6 +41,14 @@ class Axis(NamedTuple):
 
     settings: Sequence[Sequence[Setting]]
     columns: dict[str, Sequence[Any]]
+
+
+class _CountedLayout(LayoutConfig):
+    """Checking a site asks for the number of AHUs dozens of times, which would take most of a survey."""
+
+    @cached_property
+    def ahus(self) -> int:
+        return super().ahus
 
 
 class Plan:
@@ -112,7 +121,7 @@ class Plan:
 
     @cached_property
     def base_tables(self) -> dict[str, Any]:
-        return {name: getattr(self.base, name) for name in Site.model_fields}
+        return dict(self.base) | {"layout": _CountedLayout(**dict(self.base.layout))}
 
     def parameters(self) -> dict[str, np.ndarray]:
         """What each row varies, as columns of numbers or of text."""
