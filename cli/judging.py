@@ -1,6 +1,7 @@
 """Commands that judge: the test bench and reports."""
 
 import math
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from coldaisle.bench.testing import Verdict
 
 SHOWN_OUTPUT = 8  # lines
+TIMES = ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S"]
 
 
 def test(
@@ -133,6 +135,10 @@ def report(
     signals: Annotated[
         list[str] | None, Option("--signal", metavar="NAME", help="Trend only this signal. May repeat.")
     ] = None,
+    start: Annotated[
+        datetime | None, Option(formats=TIMES, metavar="TIME", help="Leave out rows before this day or time (UTC).")
+    ] = None,
+    end: Annotated[datetime | None, Option(formats=TIMES, metavar="TIME", help="And rows from this one on.")] = None,
     title: Annotated[str | None, Option(metavar="TEXT", help="The page's heading.")] = None,
     force: Force = False,
     as_json: Json = False,
@@ -146,7 +152,8 @@ def report(
     from coldaisle.traces.files import claim
 
     claim(out, force, inputs=[*files, site])
-    page = compose(files, site=load_site(site) if site else None, chosen=signals or (), title=title, labels=KPI_ROWS)
+    floor = load_site(site) if site else None
+    page = compose(files, site=floor, chosen=signals or (), start=start, end=end, title=title, labels=KPI_ROWS)
     page.write(out, force=force)
     size, sections = out.stat().st_size, [section.title for section in page.sections if section.blocks]
     emit(as_json, {"out": out, "bytes": size, "sections": sections}, f"Wrote {out} ({size / 1e6:.1f} MB).")

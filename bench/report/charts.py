@@ -63,7 +63,7 @@ def trends(series: Mapping[str, Envelope], y: str = "", guides: Mapping[str, flo
     dated = len(series) == 1
     plot = figure("" if dated else "Hours from the start", y)
     for (name, (time, low, mean, high)), colour in zip(series.items(), COLOURS, strict=False):
-        x, seen = np.array(dates(time)) if dated else np.float32((time - time[0]) / 3600), ~np.isnan(mean)
+        x, seen = np.array(dates(time)) if dated else _small((time - time[0]) / 3600), ~np.isnan(mean)
         shared: dict[str, Any] = {"name": literal(name), "legendgroup": colour}
         line: dict[str, Any] = {"mode": "lines", "hovertemplate": "%{y:.4~g}"}
         if (low < high).any():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import h5py
@@ -13,7 +14,7 @@ from coldaisle.bench.report.sweeps import sweep_page
 from coldaisle.bench.sweep import read_results
 from coldaisle.hil.site import Site, site_of
 from coldaisle.identify import read_model
-from coldaisle.traces import InputError, Trace, read_trace
+from coldaisle.traces import InputError, Trace, open_trace, read_trace
 
 MOST_RUNS = len(charts.COLOURS)
 
@@ -23,24 +24,26 @@ def compose(
     *,
     site: Site | None = None,
     chosen: Sequence[str] = (),
+    start: datetime | None = None,
+    end: datetime | None = None,
     title: str | None = None,
     labels: floors.Labels | None = None,
 ) -> Page:
     """The page for a sweep, or for some traces and at most one model, which is tried on the first trace.
 
-    `site` replaces the one that each trace keeps. `chosen` names the signals to trend. `labels` gives KPIs a label and
-    a format; those that it lacks go by their own names.
+    `site` replaces the one that each trace keeps. `chosen` names the signals to trend. `start` and `end`, in UTC unless
+    they have a zone, narrow the traces. `labels` gives KPIs a label and a format; others go by their own names.
     """
     kinds = [_kind(path) for path in paths]
     if "sweep" in kinds:
-        if len(paths) > 1 or site or chosen:
-            raise InputError(f"{paths[kinds.index('sweep')]}: a sweep is reported alone, with no --site or --signal")
+        if len(paths) > 1 or site or chosen or start or end:
+            raise InputError(f"{paths[kinds.index('sweep')]}: a sweep is reported alone, with no option but --title")
         return sweep_page(read_results(paths[0]), title, labels or {})
     model_paths = [path for path, kind in zip(paths, kinds, strict=True) if kind == "model"]
     trace_paths = [Path(path) for path in paths if path not in model_paths]
     if not paths or len(model_paths) > 1 or len(trace_paths) > MOST_RUNS:
         raise InputError(f"a report takes up to {MOST_RUNS} traces and one model; make several reports")
-    runs = {name: _read(path) for name, path in zip(_names(trace_paths), trace_paths, strict=True)}
+    runs = {name: _read(path, start, end) for name, path in zip(_names(trace_paths), trace_paths, strict=True)}
     sections, heading = _run_sections(runs, site, _found(runs, chosen), labels or {}) if runs else ([], "")
     for path in model_paths:
         fit = read_model(path)
@@ -82,13 +85,21 @@ def _kind(path: str | Path) -> str:
     return "trace"
 
 
-def _read(path: Path) -> Trace:
-    trace = read_trace(path)
-    if len(trace.time) < 2:
-        raise InputError(f"{path}: has {len(trace.time)} rows; a report needs at least 2")
-    if not (np.isfinite(trace.time).all() and (np.diff(trace.time) >= 0).all()):
+def _read(path: Path, start: datetime | None, end: datetime | None) -> Trace:
+    with open_trace(path) as stored:
+        time = stored.time
+    if len(time) < 2:
+        raise InputError(f"{path}: has {len(time)} rows; a report needs at least 2")
+    if not (np.isfinite(time).all() and (np.diff(time) >= 0).all()):
         raise InputError(f"{path}: its times do not ascend; `coldaisle import` sorts a log")
-    return trace
+    first, stop = (
+        int(np.searchsorted(time, edge.replace(tzinfo=edge.tzinfo or UTC).timestamp())) if edge else default
+        for edge, default in ((start, 0), (end, len(time)))
+    )
+    if stop - first < 2:
+        span = " to ".join(map(signals.stamp, time[[0, -1]]))
+        raise InputError(f"{path}: runs from {span} UTC; give a --start and --end with at least 2 rows between them")
+    return read_trace(path, rows=slice(first, stop))
 
 
 def _names(paths: Sequence[Path]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,10 @@ from coldaisle.bench.report import charts
 from coldaisle.bench.report.page import Block, Plot, Section, Table, Tiles, cell
 from coldaisle.bench.report.signals import TITLES, Runs, having
 from coldaisle.bench.report.thinning import extremes, finite
+from coldaisle.controllers.closed_loop import FEEDBACK
 from coldaisle.hil.plant import check_floor
 from coldaisle.hil.site import Site
+from coldaisle.identify.arx import FLOOR_SIGNALS
 from coldaisle.traces import Source, Trace
 from coldaisle.traces.kpis import Kpis, kpis
 
@@ -48,7 +51,14 @@ def figures_of(runs: Runs, sites: Sites) -> dict[str, Kpis]:
     for run, trace in runs.items():
         check_floor(trace, sites[run].ahus)
     commanded = having(having(runs, "fan_command"), "valve_command")
-    return {run: kpis(trace, sites[run].targets, sites[run].costs) for run, trace in commanded.items()}
+    return {run: kpis(_per_ahu(trace), sites[run].targets, sites[run].costs) for run, trace in commanded.items()}
+
+
+def _per_ahu(trace: Trace) -> Trace:
+    """An AHU's signal that was logged in one column applies to every AHU."""
+    shape, signals = trace.signals["cat"].shape, trace.signals
+    common = [name for name in (*FLOOR_SIGNALS, *FEEDBACK, "source") if name in signals and signals[name].ndim == 1]
+    return replace(trace, signals=signals | {name: np.broadcast_to(signals[name][:, None], shape) for name in common})
 
 
 def kpi_section(runs: Runs, sites: Sites, labels: Labels) -> Section:

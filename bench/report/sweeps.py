@@ -38,7 +38,7 @@ def sweep_page(results: Results, title: str | None, labels: Labels) -> Page:
     notes += [f"For any row's full trace: coldaisle rerun {results.origin} --row N --out TRACE"]
     tiles = Tiles({name: count for i, (name, count) in enumerate(counts.items()) if count or i < 3})
     findings = _capacity(results, labels) if results.spec.capacity else _choices(results, labels)
-    sections = [Section("Summary", [tiles, " ".join(notes)]), *findings]
+    sections = [Section("Summary", [tiles, *notes]), *findings]
     subtitle = f"A sweep over {', '.join(results.parameters)}." + " It is not finished." * (not results.finished)
     return Page(title or results.spec.name, subtitle, sections)
 
@@ -152,7 +152,8 @@ def _capacity(results: Results, labels: Labels) -> list[Section]:
         loads, shortest, _, _ = _levels(
             np.array([x.load_scale for x in rides]), np.array([x.seconds for x in rides]), 200
         )
-        lasting.append(Plot("The shortest at each load", charts.lines({"": (loads, shortest)}, "Load scale", "s")))
+        plot = charts.lines({"": (loads, shortest)}, "Load scale", "Seconds").update_layout(height=480)
+        lasting.append(Plot("The shortest at each load", plot))
         lasting.append(_flagged(Table(columns, rows, "From the loss of chilled water until CAT passes its limit", ())))
     return [Section("Capacity", largest), Section("Ride-through", lasting)]
 

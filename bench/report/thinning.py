@@ -50,14 +50,20 @@ def finite(values: np.ndarray) -> np.ndarray:
 
 
 def _stretches(time: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each stretch's first row, and the stretches that come after a gap."""
-    width = (time[-1] - time[0]) / (most - 1)
-    starts = np.arange(len(time))
+    """Each stretch's first row, and the stretches that come after a gap.
+
+    The longest gaps take up no stretch, so that a log of a few days in each season still has detail to zoom in on.
+    """
+    pauses = np.diff(time, prepend=time[0])
+    stride = LONGEST_STRIDE * float(np.median(pauses[1:])) if len(time) > 1 else 0.0
+    starts, width = np.arange(len(time)), 0.0
     if len(time) > most:
-        starts = np.unique((time - time[0]) // (width or 1), return_index=True)[1]
-    period = np.median(np.diff(time)) if len(time) > 1 else 0.0
-    pause = time[starts[1:]] - time[starts[1:] - 1]
-    return starts, 1 + np.flatnonzero(pause > max(LONGEST_STRIDE * period, width))
+        longest = np.argsort(-pauses, kind="stable")[: most // 4]
+        gaps = longest[pauses[longest] > stride]
+        recorded = np.cumsum(np.where(np.isin(starts, gaps), 0, pauses))
+        width = recorded[-1] / (most - 1 - len(gaps))
+        starts = np.union1d(np.unique(recorded // (width or 1), return_index=True)[1], gaps)
+    return starts, np.flatnonzero(pauses[starts] > max(stride, width))
 
 
 def _times(time: np.ndarray, starts: np.ndarray, breaks: np.ndarray) -> np.ndarray:

@@ -136,6 +136,13 @@ def test_the_guard_can_be_left_off_a_built_in_controller(cli):
     assert "cat <= 27 °C: broken" in cli("test", "suite.toml", "--controller", "minimum", "--no-guard", status=1)
 
 
+def test_a_site_on_a_serial_line_is_tested_over_loopback(cli):
+    Path("site.toml").write_text('[layout]\naisles = 2\n[modbus]\ntransport = "rtu"\nserial_port = "absent"')
+    Path("suite.toml").write_text(SUITE.replace("0.25", "0.05") + 'limits = [{ signal = "solve_seconds", max = 0 }]')
+    printed = cli("test", "suite.toml", "--controller", f"{EXAMPLES / 'numpy_pi.py'}:Pi", *PATIENT, status=1)
+    assert "solve_seconds <= 0 s: broken for the whole floor from 0:00:00 to 0:02:30" in printed
+
+
 def test_a_numpy_class_passes_and_repeats_exactly(cli):
     Path("suite.toml").write_text(SUITE + SECOND)
     cli("test", "suite.toml", "--controller", f"{EXAMPLES / 'numpy_pi.py'}:Pi", "--out", ".", *PATIENT)

@@ -139,6 +139,16 @@ def test_an_imported_floor_says_that_its_targets_are_assumed(cli):
     assert "not for 6 AHUs" in cli("report", "log.h5", "--site", "site.toml", "--out", "x.html", status=2)
 
 
+def test_a_span_is_reported_alone_and_one_column_stands_for_every_ahu(cli):
+    trace = floor(fan_command=np.full(100, 0.5))
+    trace.signals["cat"][[19, 20, 40]] = [[31], [30], [32]]
+    write_trace(trace, "log.h5")
+    cli("report", "log.h5", "--start", "2026-01-01 00:10", "--end", "2026-01-01T00:20", "--out", "log.html")
+    page = Read("log.html")
+    assert page.row("Hottest CAT, °C") == ["30.00"]
+    assert page.row("Fans, kWh") == [f"{4 * 11 * 0.5**3 / 6:.1f}"]
+
+
 def test_a_model_predicts_a_log_whose_names_stay_text(cli):
     drive, heat = np.random.default_rng(0).normal(size=400), np.zeros(400)
     for row in range(399):
@@ -168,7 +178,7 @@ def test_signals_are_chosen_by_their_source_names(cli):
 
 
 def test_a_sweep_shows_its_ranking_and_a_capacity_study_its_loads(cli):
-    common = f"name = '{NASTY}'\ncontroller = 'pid'\nhours = 0.2\n[set]\nlayout.aisles = 1\n"
+    common = f"name = '{NASTY}'\ncontroller = 'pid'\nhours = 0.2\n[set]\nlayout.aisles = 2\n"
     Path("grid.toml").write_text(common + "[grid]\npid.lat_offset = [3.5, 4.0, 4.5]")
     best = cli("sweep", "grid.toml", "--out", "grid.h5", "--json")["ranking"][0]
     cli("report", "grid.h5", "--out", "grid.html")
@@ -192,6 +202,7 @@ def test_a_sweep_shows_its_ranking_and_a_capacity_study_its_loads(cli):
         (["notes.txt"], "not an HDF5 file"),
         (["short.h5"], "needs at least 2"),
         (["backwards.h5"], "do not ascend"),
+        (["run.h5", "--start", "2027-01-01"], "runs from 2026-01-01 00:00:00 to 2026-01-01 00:49:30 UTC"),
         (["run.h5", "run.h5"], "given twice"),
         (["run.h5"] * 9, "up to 8 traces"),
         (["run.h5", "--signal", "nothing"], "has no signal 'nothing'"),

@@ -32,6 +32,12 @@ def test_a_short_series_is_left_whole_and_a_gap_stays_open():
     np.testing.assert_array_equal(thinned.high, [3, 2, 4, np.nan, np.nan, 7, 0])
 
 
+def test_long_gaps_use_up_no_points():
+    time = np.r_[np.arange(5000.0), 1e7 + np.arange(5000.0)]
+    mean = envelope(time, time, 100).mean
+    assert np.isnan(mean).sum() == 1 and np.isfinite(mean).sum() > 95
+
+
 def test_a_heat_map_keeps_the_sign_of_the_largest_error():
     values = np.array([[0.1, 0.2], [-3.0, 0.1], [0.2, 2.0], [0.1, -0.1]])
     assert extremes(np.array([0.0, 1, 2, 3]), values, 2, 2)[2][:, 0].tolist() == [-3.0, 2.0]
