@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from coldaisle.identify.arx import FLOOR_SIGNALS
 from coldaisle.identify.groups import fill
-from coldaisle.traces import InputError, Trace
+from coldaisle.traces import InputError, Source, Trace
 from coldaisle.twin.layout import Layout
 
 BLOCK_VALUES = 12_000  # rows times AHUs; keeps a block's regressors in cache
@@ -42,6 +42,7 @@ class Recording:
     period: float
     layout: Layout | None = None
     where: dict[str, float] = field(default_factory=dict)
+    managed_only: bool = False  # leave out AHUs that ran under their own loops beside a pilot group
     spikes: set[tuple[int, int]] = field(default_factory=set)  # (row, output) of readings that were left out
 
     @staticmethod
@@ -54,7 +55,7 @@ class Recording:
                     f"{trace.origin}: has no '{name}' signal, which a floor model needs; "
                     "import it with --map, or fit named signals with --output and --input"
                 )
-        return Recording(trace, columns, 4, period, layout, where)
+        return Recording(trace, columns, 4, period, layout, where, managed_only="source" in trace.signals)
 
     def __post_init__(self) -> None:
         self.where = {self.trace.find(name): value for name, value in self.where.items()}
@@ -114,6 +115,8 @@ class Recording:
             frames = fill(self.layout, frames)
         selected = np.ones((length, 1, self.ahus), bool)
         selected[: len(time)] = self._selected(rows)
+        if self.managed_only:
+            selected[: len(time), 0] &= self.trace.signals["source"][rows].reshape(len(time), -1) != Source.UNMANAGED
         gaps = np.ones(length, bool)
         gaps[1 : len(time)] = abs(np.diff(time) / self.period - 1) >= 0.5
         return Block(frames, measured & selected, selected, np.cumsum(gaps))

@@ -3,7 +3,7 @@
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
@@ -14,8 +14,15 @@ MAX_TOML_BYTES = 4_000_000
 PER_AHU = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
+def _choices(annotation: Any) -> dict[str, str]:
+    """The words that a key of this type can take, by their lower-case spelling."""
+    if get_origin(annotation) is Literal:
+        return {word.lower(): word for word in get_args(annotation) if isinstance(word, str)}
+    return {folded: word for part in get_args(annotation) for folded, word in _choices(part).items()}
+
+
 class Section(BaseModel):
-    """A frozen table of a TOML file. Keys may be typed in any letter case; unknown ones are refused."""
+    """A frozen table of a TOML file. Keys and choices may be typed in any letter case; unknown keys are refused."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -24,7 +31,8 @@ class Section(BaseModel):
     def _known_keys(cls, table: Any) -> Any:
         if not isinstance(table, dict):
             return table
-        allowed = [field.alias or name for name, field in cls.model_fields.items()]
+        annotations = {field.alias or name: field.annotation for name, field in cls.model_fields.items()}
+        allowed = list(annotations)
         folded: dict[str, Any] = {}
         for key, value in table.items():
             name = key.strip().lower()
@@ -33,7 +41,8 @@ class Section(BaseModel):
                 raise ValueError(f"unknown key '{key}'.{guess} Allowed: {', '.join(allowed)}")
             if name in folded:
                 raise ValueError(f"'{name}' is given twice; keep one")
-            folded[name] = value
+            choices = _choices(annotations[name]) if isinstance(value, str) else {}
+            folded[name] = choices.get(value.strip().lower(), value) if choices else value
         return folded
 
 

@@ -111,7 +111,10 @@ def test_a_wrong_site_file_names_the_key(cli, text, message):
 
 def test_a_site_file_as_people_save_it(tmp_path):
     path = tmp_path / "site.toml"
-    path.write_bytes('\ufeff[Layout]\r\nAisles = "3"\r\n\r\n[TARGETS]\r\nCAT = 24  # °C\r\n'.encode())
+    path.write_bytes(
+        '\ufeff[Layout]\r\nAisles = "3"\r\n\r\n[TARGETS]\r\nCAT = 24  # °C\r\n[mpc]\nsolver = "Adam"'.encode()
+    )
+    assert hil.load_site(path).mpc.solver == "adam"
     assert (hil.load_site(path).ahus, hil.load_site(path).targets.cat) == (6, 24)
     for content, message in (
         (b"", r"no \[layout\]"),
@@ -124,7 +127,7 @@ def test_a_site_file_as_people_save_it(tmp_path):
 
 
 def test_every_default_in_the_template_is_the_real_one():
-    text = hil.site_text(48)
+    text = hil.site_text(48).partition("# [plant]")[0]
     spelt_out = "\n".join(line.removeprefix("# ") if " = " in line else line for line in text.splitlines())
     assert hil.parse_site(spelt_out).model_dump() == hil.Site(simulated=True).model_dump()
 

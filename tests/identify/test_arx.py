@@ -16,7 +16,7 @@ from coldaisle.identify import fit_floor, fit_plain, read_model, refusals, score
 from coldaisle.identify.arx import FLOOR_SIGNALS
 from coldaisle.identify.groups import fill, median
 from coldaisle.identify.online import Learner, learn, recursive_update
-from coldaisle.traces import InputError, Trace
+from coldaisle.traces import InputError, Source, Trace
 
 
 def system(rows=600, pole=0.8, seed=0):
@@ -99,6 +99,11 @@ def test_a_floor_may_lack_a_signal_and_a_zone_its_sensors(absent):
     fit = refit(signals)
     assert not fit.refusals
     assert absent not in fit.held_out.rmse
+
+
+def test_a_pilot_group_is_fitted_by_itself():
+    source = np.where(np.arange(6) < 4, Source.CONTROLLER, Source.UNMANAGED) * np.ones((360, 1))
+    assert refit(floors.explored().signals | {"source": source}).model.examples.tolist() == [4 * 355] * 4
 
 
 def test_unfit_models_are_refused_with_the_reason():
