@@ -185,8 +185,8 @@ def _notes(problem: _Problem, samples: Samples, unsupported: np.ndarray) -> list
     ]
     if problem.it is not None and not notes:
         notes.append(
-            f"Training showed no clear effect of these setpoints on {names[problem.it]}, so it is held as logged. If warmer "
-            "air speeds up your servers' fans, the saving will be smaller."
+            f"Training showed no clear effect of these setpoints on {names[problem.it]}, so it is held as logged. "
+            "If warmer air speeds up your servers' fans, the saving will be smaller."
         )
     if moving := [names[i] for i in followers(samples, problem.setpoints) if i != problem.it]:
         notes.append(

@@ -41,7 +41,8 @@ def check(model: PueModel, samples: Samples, window: float | None = None, false_
         raise InputError(f"--false-alarms {false_alarms:g}: give a share from 0.000001 to 0.5, such as 0.01")
     if window is None:
         step = float(np.median(np.diff(samples.time if len(samples.time) > 1 else model.calibration.time)))
-        window = max(min(DAY, np.ptp(model.calibration.time) / 20), 7 * step)
+        halvings = max(np.ceil(np.log2(20 * DAY / np.ptp(model.calibration.time))), 0)  # until training holds 20
+        window = max(DAY / 2**halvings, 7 * step)
     if not 1 <= window < np.inf:
         raise InputError("--window: give a number of hours above 0, such as 24")
     prediction = model.predict(samples.x)

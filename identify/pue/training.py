@@ -28,7 +28,7 @@ MOST_TREES = 150
 REFERENCE_ROWS = 2000
 JUDGED_ROWS = 4000  # when choosing among networks and blends
 STRAY = 3.0  # widths of an input's usual range beyond which a reading is taken for a fault
-PAPER_EPOCHS = 60
+PAPER_EPOCHS, PAPER_STEPS = 60, (3000, 30_000)  # the paper names no optimiser or length; these let Adam settle
 USUAL_BLEND = np.array([0.3, 0.6, 0.1])
 BLEND_DOUBT = 0.03  # a blend that is far from it must be about this much better
 
@@ -73,7 +73,7 @@ def train_paper(samples: Samples, seed: int = 0) -> PueModel:
     x, y = samples.x, samples.y
     scaling = Scaling(x.mean(0), _nonzero(np.ptp(x, axis=0), x), x.min(0), x.max(0), y.mean(), np.ptp(y) or 1e-9)
     z, beyond = scaling.split(x)
-    steps = int(np.clip(PAPER_EPOCHS * len(y) / network.PAPER.batch, 3000, 30_000))
+    steps = int(np.clip(PAPER_EPOCHS * len(y) / network.PAPER.batch, *PAPER_STEPS))
     *_, layers = network.train(
         network.PAPER, z, (y - y.mean()) / scaling.target_scale, steps, np.random.default_rng(seed)
     )

@@ -51,7 +51,7 @@ def boost(z: np.ndarray, y: np.ndarray, random: np.random.Generator) -> Iterator
 
 
 def _grow(bins: np.ndarray, count: int, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """One tree, level by level. `bins` is `[row, input]`, with `count` for each input, numbered on from one to the next."""
+    """One tree, level by level. `bins` is `[row, input]`, `count` for each input, numbered throughout."""
     (rows, width), leaf, questions = bins.shape, np.zeros(len(bins), int), []
     repeated = np.repeat(wanted, width)
     for level in range(DEPTH):

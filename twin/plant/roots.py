@@ -15,6 +15,7 @@ def root(rising: Callable[[Array], Array], low: ArrayLike, high: ArrayLike) -> A
 
     Bisection cannot diverge. The last step is a secant, which gives full precision and the root's true gradient.
     """
+    rising = jax.jit(rising)  # so that it is traced once, not at each use
     zero = jnp.zeros_like(rising(jnp.asarray(low, jnp.float32)))
 
     def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -23,7 +24,7 @@ def root(rising: Callable[[Array], Array], low: ArrayLike, high: ArrayLike) -> A
         return jnp.where(above, ends[0], middle), jnp.where(above, middle, ends[1])
 
     left, right = jax.lax.fori_loop(0, HALVINGS, halve, (zero + low, zero + high))
-    under, over = rising(left), rising(right)
+    under, over = jax.lax.map(rising, jnp.stack([left, right]))
     crosses = (under <= 0) & (over > 0)
     share = jnp.where(crosses, under / jnp.where(crosses, under - over, 1.0), under <= 0)
     return left + share * (right - left)
