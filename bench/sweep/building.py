@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from inspect import ismethod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -59,10 +59,10 @@ class _Remembering:
     """
 
     def __init__(self, table: Section) -> None:
-        self._table = table
+        self.itself: Any = table
 
     def __getattr__(self, name: str) -> Any:
-        value = getattr(self._table, name)
+        value = getattr(self.itself, name)
         setattr(self, name, value := _remembered(value) if ismethod(value) else value)
         return value
 
@@ -83,7 +83,7 @@ def _remembered(method: Callable[..., Any]) -> Callable[..., Any]:
 
 @cache
 def _reader(table: str) -> TypeAdapter[Any]:
-    return TypeAdapter(Site.model_fields[table].annotation)
+    return TypeAdapter(Site.model_fields[table].annotation or Any)
 
 
 class Builder:
@@ -97,7 +97,8 @@ class Builder:
         self._large: dict[Form, list[int]] = {}
 
     def rows(self, numbers: Iterable[int]) -> Iterator[tuple[Form, Row]]:
-        seeds, built, leaves = self._plan.spec.seeds, -1, []
+        seeds, built = self._plan.spec.seeds, -1
+        leaves: list[Any] = []
         form: Form | None = None
         for number in numbers:
             variant, seed = divmod(number, len(seeds))
@@ -109,7 +110,7 @@ class Builder:
                 if form == earlier[0]:
                     form = earlier[0]
                     self._share_large(form, leaves, earlier[1])
-            yield form, Row(number, seeds[seed], leaves, site.costs)
+            yield form, Row(number, seeds[seed], leaves, cast(_Remembering, site.costs).itself)
 
     def _site(self, variant: int) -> tuple[Site, Run]:
         changed = self._plan.changes(self._plan.settings(variant))
@@ -132,11 +133,13 @@ class Builder:
             self._controllers[key] = make_pid(site), make_controller(site, run.controller, model, guard=run.guarded)
         twin = site.host_twin()
         if missing := self._events - len(site.scenario.events):  # events that never happen, so that shapes agree
-            events = twin.scenario.events
-            padded = events._make(np.concatenate([x, np.zeros((missing, *x.shape[1:]), x.dtype)]) for x in events)
+            padded = jax.tree.map(
+                lambda x: np.concatenate([x, np.zeros((missing, *x.shape[1:]), x.dtype)]), twin.scenario.events
+            )
             twin = replace(twin, scenario=twin.scenario._replace(events=padded))
-        spans = site.twin.calibrated
-        calibrated = spans and np.array([getattr(spans, name) or (-np.inf, np.inf) for name in RANGES], np.float32)
+        calibrated = None
+        if (spans := site.twin.calibrated) is not None:
+            calibrated = np.array([getattr(spans, name) or (-np.inf, np.inf) for name in RANGES], np.float32)
         return Case(twin, *self._controllers[key], site.tally().yardstick, calibrated)
 
     def _share_large(self, form: Form, leaves: list[Any], earlier: list[Any]) -> None:

@@ -1,7 +1,7 @@
 """Running chunks on a Dask cluster. Each worker builds its own rows, and uses every device that it has."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from typing import TYPE_CHECKING
@@ -42,7 +42,7 @@ def connected(address: str) -> Iterator["Client"]:
         yield client
 
 
-def run_chunks(client: "Client", job: Job, chunks: Sequence[Chunk], device: str) -> Iterator[list[Batch]]:
+def run_chunks(client: "Client", job: Job, chunks: Sequence[Chunk], device: str) -> Generator[list[Batch], None, None]:
     """Each chunk's outcome as it arrives. Dask gives the chunks of a worker that dies to another."""
     from concurrent.futures import CancelledError
 

@@ -3,7 +3,8 @@
 import json
 import math
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from coldaisle.bench.sweep.keys import MORE_EVENTS, path_of, with_value
 from coldaisle.bench.sweep.outages import AHUS_OUT, LOAD, OUTAGE, count_outages, outages
 from coldaisle.bench.sweep.results import Texts
 from coldaisle.bench.sweep.spec import MAX_SCENARIOS, RUN_KEYS, Spec
-from coldaisle.hil import Site, parse_site
+from coldaisle.hil import Site, load_site, parse_site
 from coldaisle.traces import InputError
 from coldaisle.traces.schema import Section, parse_toml, read_text
 from coldaisle.twin import LayoutConfig
@@ -40,7 +41,7 @@ class Axis(NamedTuple):
     """For each place along it, what it sets, and what the results show for that."""
 
     settings: Sequence[Sequence[Setting]]
-    columns: dict[str, Sequence[Any]]
+    columns: Mapping[str, Sequence[Any]]
 
 
 class _CountedLayout(LayoutConfig):
@@ -71,8 +72,7 @@ class Plan:
         if (site := parse_toml(text, Spec, path).site) is None:
             return cls(Texts(text, "", str(folder.resolve())), path)
         file = folder / site.replace("\\", "/")
-        checked = parse_site(read_text(file), file, file.parent)
-        return cls(Texts(text, checked.text, str(file.parent.resolve())), path)
+        return cls(Texts(text, load_site(file).text, str(file.parent.resolve())), path)
 
     def settings(self, variant: int) -> list[Setting]:
         settings: list[Setting] = []
@@ -125,7 +125,8 @@ class Plan:
 
     def parameters(self) -> dict[str, np.ndarray]:
         """What each row varies, as columns of numbers or of text."""
-        columns, stride = {}, self.count
+        columns: dict[str, np.ndarray] = {}
+        stride = self.count
         for axis in self._axes:
             stride //= len(axis.settings)
             places = np.arange(self.count) // stride % len(axis.settings)
@@ -159,12 +160,12 @@ class Plan:
         return axes
 
 
-def _axis(columns: dict[str, Sequence[Any]]) -> Axis:
+def _axis(columns: Mapping[str, Sequence[Any]]) -> Axis:
     return Axis([list(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)], columns)
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
+    return str(value) if isinstance(value, str | date) else json.dumps(value, default=str, ensure_ascii=False)
 
 
 def _column(values: Sequence[Any]) -> np.ndarray:

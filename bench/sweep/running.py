@@ -54,13 +54,13 @@ def sweep(
     earlier = None if force else _unfinished(out, found)
     inputs = [spec, plan.spec.site and Path(spec).parent / plan.spec.site, *found.files]
     claim(out, force or earlier is not None, inputs)
-    table = claim(out.with_suffix(".csv"), force, inputs)
+    pending = earlier.status == Status.PENDING if earlier else np.ones(plan.count, bool)
+    table = claim(out.with_suffix(".csv"), force or not pending.any(), inputs)  # with none pending, it is our own
     with ExitStack() as stack:
         client = stack.enter_context(connected(scheduler)) if scheduler else None
         models = earlier.models if earlier else {floor: model_file(plan, at) for floor, at in found.modelled.items()}
         job = Job(plan.texts, plan.origin, models, found.events)
         engine, steps = Engine(job), np.zeros(plan.count, int)
-        pending = earlier.status == Status.PENDING if earlier else np.ones(plan.count, bool)
         chunks = []
         for family in found.families:
             steps[family.rows] = family.steps

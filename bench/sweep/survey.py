@@ -37,7 +37,9 @@ class Survey(NamedTuple):
 
 def survey(plan: Plan) -> Survey:
     families: defaultdict[tuple[int, Hashable], list[int]] = defaultdict(list)
-    events, modelled, series = 0, {}, {}
+    modelled: dict[str, int] = {}
+    series: dict[Path, SeriesFile] = {}
+    events = 0
     for variant in range(plan.variants):
         site, run = plan.checked(variant)
         try:
