@@ -59,6 +59,8 @@ class Recording:
 
     def __post_init__(self) -> None:
         self.where = {self.trace.find(name): value for name, value in self.where.items()}
+        if self.where and not self._selected(slice(0, len(self.trace.time))).any():
+            raise InputError(f"{self.trace.origin}: no row meets --where; values are in the trace's units")
         if abs(self.trace.period / self.period - 1) > 0.05:
             raise InputError(
                 f"{self.trace.origin}: has a row every {self.trace.period:g} s where {self.period:g} s is needed; "

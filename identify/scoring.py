@@ -49,7 +49,7 @@ def score_rows(model: Arx, recording: Recording, start: int, stop: int, steps: S
     check_steps(steps)
     lags, outputs, far = model.lags, len(model.outputs), max(steps)
     squares, counts = np.zeros((2, len(steps), outputs)), np.zeros((len(steps), outputs))
-    stride = math.ceil((stop - start) * recording.ahus / MAX_WINDOWS)
+    stride = max(math.ceil((stop - start) * recording.ahus / MAX_WINDOWS), 1)
     for block in recording.blocks(max(start - lags, 0), stop, lags, stride, ahead=far - 1):
         windows = len(block.frames) - lags - far + 1
         frames = np.stack([block.frames[k : k + windows] for k in range(lags + far)])

@@ -73,6 +73,8 @@ def test_a_condition_selects_rows():
     )
     assert fit_plain(trace, ["y"], ["u"], 2, {"ON": 1}).held_out.rmse["y"][12] < 1e-4
     assert fit_plain(trace, ["y"], ["u"], 2).held_out.rmse["y"][12] > 0.5
+    with pytest.raises(InputError, match="no row meets --where"):
+        fit_plain(trace, ["y"], ["u"], 2, {"on": 9})
 
 
 def test_the_streamed_fit_equals_lstsq(monkeypatch):
