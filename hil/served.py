@@ -73,7 +73,8 @@ class ServedTwin:
         site = site.model_copy(update={"sensors": site.sensors.model_copy(update={"group": group})})
         self.seconds = site.period / ticks
         self._twin, self._pid, self._ticks = site.build_twin(self.seconds), jax.device_put(make_pid(site)), ticks
-        start = settled(site.build_twin(), self._pid, seed % 2**31)
+        # Settling meets no event, and without them one compiled program serves any list of faults.
+        start = settled(site.build_twin().without_events(), self._pid, seed % 2**31)
         self._floor, self._loops, self._tick = start, jnp.full((2, 2, site.ahus), jnp.nan, jnp.float32), 0
         self._sensors, self._local_pid = sensors, local_pid
         self._next(np.zeros(site.ahus, bool), np.zeros((2, site.ahus)))  # compile now, not while a client waits

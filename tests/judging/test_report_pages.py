@@ -179,14 +179,16 @@ def test_signals_are_chosen_by_their_source_names(cli):
 
 def test_a_sweep_shows_its_ranking_and_a_capacity_study_its_loads(cli):
     common = f"name = '{NASTY}'\ncontroller = 'pid'\nhours = 0.2\n[set]\nlayout.aisles = 2\n"
-    Path("grid.toml").write_text(common + "[grid]\npid.lat_offset = [3.5, 4.0, 4.5]")
+    # With as many rows and events as the study below, one compiled program serves both.
+    event = "scenario.events = [{ kind = 'load_step', size = 0.1 }]\n"
+    Path("grid.toml").write_text(common + event + "[grid]\npid.lat_offset = [3.0, 3.5, 4.0, 4.5]")
     best = cli("sweep", "grid.toml", "--out", "grid.h5", "--json")["ranking"][0]
     cli("report", "grid.h5", "--out", "grid.html")
     page = Read("grid.html")
     page.assert_inert_and_offline()
     assert page.texts[0] == NASTY
     assert page.rows[1][:2] == [f"{best['values']['pid.lat_offset']:g}", f"{best['cost']:.4g}"]
-    assert best["cost"] in page.plots["3 choices"][0]["data"][0]["x"]
+    assert best["cost"] in page.plots["4 choices"][0]["data"][0]["x"]
     assert "reported alone" in cli("report", "grid.h5", "grid.h5", "--out", "x.html", status=2)
 
     Path("study.toml").write_text(common + "[capacity]\nload_scale = [0.5, 3.0]\nahus_out = [0]\nwater_loss = true")

@@ -45,7 +45,7 @@ def test_a_heat_map_keeps_the_sign_of_the_largest_error():
 
 def test_histograms_count_every_reading_and_show_no_comb_for_rounded_ones():
     readings = np.tile(np.arange(2000, 2137), 5).astype(np.float32) / 100
-    shares = np.array(charts.histograms({"ewt": np.append(readings, np.nan)}).data[0].y)
+    shares = np.array(charts.histograms({"ewt": np.append(readings, np.float32("nan"))}).data[0].y)
     assert np.isclose(shares.sum(), 1)
     assert np.ptp(shares[shares > 0][1:-1]) == 0
 
