@@ -15,7 +15,7 @@ from coldaisle.hil.interlock import Stopped
 from coldaisle.hil.plant import Plant
 from coldaisle.hil.screening import WITNESSES, Screen
 from coldaisle.hil.site import Site
-from coldaisle.hil.stepper import Stepper
+from coldaisle.hil.stepper import Stepping
 from coldaisle.hil.supervisor import Status, Supervisor
 from coldaisle.traces import Event, RunError, TraceWriter
 from coldaisle.traces.kpis import Kpis, Tally
@@ -72,7 +72,7 @@ class Runner:
 
     def run(
         self,
-        stepper: Stepper,
+        stepper: Stepping,
         steps: int,
         out: str | Path,
         *,
@@ -116,7 +116,7 @@ class Runner:
                 _record(writer, np.zeros(0), {}, self._drain())
         return Outcome(tally.result(), missed)
 
-    def _step(self, stepper: Stepper) -> tuple[dict[str, np.ndarray], bool]:
+    def _step(self, stepper: Stepping) -> tuple[dict[str, np.ndarray], bool]:
         """One cycle. Returns its row, and whether its command was too old to use."""
         clock, lateness, began = self._clock, self._clock.lateness, perf_counter()
         status, raw = self._read()

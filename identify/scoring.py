@@ -28,15 +28,19 @@ class Score(NamedTuple):
 
 def score(model: Arx, trace: Trace, steps: Sequence[int] = STEPS, where: dict[str, float] | None = None) -> Score:
     """Score `model` over a whole trace, feeding it the recorded inputs. No window crosses a gap."""
-    if model.is_floor:
-        recording = Recording.of_floor(trace, model.layout, model.period, where or {})
-    else:
+    return score_rows(model, recording_for(model, trace, where), 0, len(trace.time), steps)
+
+
+def recording_for(model: Arx, trace: Trace, where: dict[str, float] | None = None) -> Recording:
+    """The signals of `trace` that `model` uses."""
+    if not model.is_floor:
         columns: list[str | None] = [trace.find(name) for name in model.signals]
-        recording = Recording(trace, columns, len(model.outputs), model.period, where=where or {})
+        return Recording(trace, columns, len(model.outputs), model.period, where=where or {})
+    recording = Recording.of_floor(trace, model.layout, model.period, where or {})
     for signal, name in enumerate(model.signals):
         if recording.columns[signal] is None and (model.predictors == signal).any():
             raise InputError(f"{trace.origin}: has no '{name}' signal, which this model uses; fit a model without it")
-    return score_rows(model, recording, 0, len(trace.time), steps)
+    return recording
 
 
 def check_steps(steps: Sequence[int]) -> None:

@@ -8,8 +8,8 @@ from coldaisle.bench.report import charts
 from coldaisle.bench.report.page import Block, Plot, Section, Table, Tiles
 from coldaisle.identify import Arx, Fit, Score, score
 from coldaisle.identify.arx import COMMANDS
-from coldaisle.identify.recording import Recording, throughout
-from coldaisle.identify.scoring import STEPS
+from coldaisle.identify.recording import throughout
+from coldaisle.identify.scoring import STEPS, recording_for
 from coldaisle.traces import FLOOR_UNITS, Trace
 
 AHEAD = max(STEPS)
@@ -74,11 +74,11 @@ def prediction_section(model: Arx, run: str, trace: Trace) -> Section:
     units = trace.units_of(errors.rmse)
     blocks: list[Block] = [_errors(f"Error over all of {run}", errors, units)]
     span = model.lags + AHEAD
-    rows = span + min(MOST_ROWS, MOST_VALUES // _recording(model, trace).ahus)
+    rows = span + min(MOST_ROWS, MOST_VALUES // recording_for(model, trace).ahus)
     last = trace.rows(slice(-rows, None))
     if len(last.time) <= span:
         return Section("Predicted against measured", blocks)
-    block, windows = _recording(model, last).whole(), len(last.time) - span + 1
+    block, windows = recording_for(model, last).whole(), len(last.time) - span + 1
     with np.errstate(over="ignore", invalid="ignore"):
         predicted = model.forecast(np.stack([block.frames[k : k + windows] for k in range(span)]))[-1]
     whole = throughout(~np.isnan(block.frames).any(1), span - 1)[:windows]
@@ -99,9 +99,3 @@ def prediction_section(model: Arx, run: str, trace: Trace) -> Section:
             Plot(f"{name}, everywhere" if guess.shape[1] > 1 else name, charts.parity(measured, guess, units[name]))
         )
     return Section("Predicted against measured", blocks)
-
-
-def _recording(model: Arx, trace: Trace) -> Recording:
-    if model.is_floor:
-        return Recording.of_floor(trace, model.layout, model.period, {})
-    return Recording(trace, [trace.find(name) for name in model.signals], len(model.outputs), model.period)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Self, cast
+from typing import IO, Self
 
 import numpy as np
 
@@ -70,7 +70,7 @@ class Hosted:
         with self._stepper(case, log) as stepper, TemporaryDirectory(prefix="coldaisle-") as folder, rig.server:
             watched, out = _Watched(stepper.compile(case.site.ahus)), Path(folder, "seen.h5")
             with connect(case.site.at(port=rig.server.port), Access(write=True, speed=LOCK_STEP)) as (runner, _):
-                runner.run(cast(Stepper, watched), case.steps, out, phase="test", seed=0, force=False, watch=advance)
+                runner.run(watched, case.steps, out, phase="test", seed=0, force=False, watch=advance)
 
     @contextmanager
     def _stepper(self, case: Case, log: IO[bytes]) -> Iterator[Stepping]:
