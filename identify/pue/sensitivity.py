@@ -1,4 +1,4 @@
-"""How the target moves with each input, by accumulated local effects (Apley and Zhu).
+"""How the target moves with each input, by accumulated local effects.
 
 Sweeping one input while the rest stay put asks about rows that cannot occur, such as a wet-bulb above the dry-bulb.
 Here each training row is nudged only across its own slice of the input's range, and the slices' steps are added up.

@@ -24,7 +24,8 @@ STRETCHES = 20  # of time, dealt to the folds in turn
 NETWORKS = 2
 TRIAL_STEPS, LONG_STEPS = 1200, 3600
 LONG_LOG = 4000  # rows
-MOST_TREES = 150
+MOST_TREES, MOST_TREES_IF_LONG = 150, 60
+BOOSTING = 15.0  # the trees' number times their learning rate
 REFERENCE_ROWS = 2000
 JUDGED_ROWS = 4000  # when choosing among networks and blends
 STRAY = 3.0  # widths of an input's usual range beyond which a reading is taken for a fault
@@ -41,12 +42,13 @@ def train_default(samples: Samples, seed: int = 0) -> PueModel:
     scaling = Scaling(x.mean(0), _nonzero(x.std(0), x), x.min(0), x.max(0), centre, size)
     z, y, tried = scaling.split(x)[0], (samples.y - centre) / size, spaced(len(x), MOST_ROWS)
     penalty, steps = best_penalty(z, y, blocks(len(x), FOLDS)), min(int(25 * np.sqrt(len(y))), TRIAL_STEPS)
+    most_trees = MOST_TREES_IF_LONG if len(y) > LONG_LOG else MOST_TREES
     streams = np.random.default_rng([seed, 5]).spawn(FOLDS + NETWORKS + 1)
 
     # JAX and NumPy both let go of the interpreter, so networks and trees grow side by side.
     with ThreadPoolExecutor(min(os.cpu_count() or 1, FOLDS)) as pool:
         fold = blocks(len(tried), STRETCHES) % FOLDS
-        trial = partial(_trial, z[tried], y[tried], penalty, steps)
+        trial = partial(_trial, z[tried], y[tried], penalty, steps, most_trees)
         trials = list(pool.map(trial, [fold == k for k in range(FOLDS)], streams))
         stage = _best([trial.network_errors for trial in trials])
         trees = 1 + _best([trial.tree_errors for trial in trials])
@@ -63,7 +65,8 @@ def train_default(samples: Samples, seed: int = 0) -> PueModel:
         straight, left, gain = _line(z, y, penalty)
         grow = partial(network.train, network.DEFAULT, z, left / gain, steps)
         networks = pool.map(lambda random: next(islice(grow(random), stage, None)), streams[FOLDS:-1])
-        forest = Forest.of(list(islice(boost(z[tried], y[tried], streams[-1]), trees if weights[2] else 0)))
+        boosting = boost(z[tried], y[tried], BOOSTING / most_trees, streams[-1])
+        forest = Forest.of(list(islice(boosting, trees if weights[2] else 0)))
         learners = Learners(straight, list(networks), gain, forest)
     return _model(samples, tried, "default", scaling, learners, weights, parts, beyond)
 
@@ -117,13 +120,19 @@ class _Trial(NamedTuple):
 
 
 def _trial(
-    z: np.ndarray, y: np.ndarray, penalty: float, steps: int, held: np.ndarray, random: np.random.Generator
+    z: np.ndarray,
+    y: np.ndarray,
+    penalty: float,
+    steps: int,
+    most_trees: int,
+    held: np.ndarray,
+    random: np.random.Generator,
 ) -> _Trial:
     unseen, seen, known = np.flatnonzero(held)[spaced(held.sum(), JUDGED_ROWS // FOLDS)], z[~held], y[~held]
     straight, left, gain = _line(seen, known, penalty)
     stages = list(network.train(network.DEFAULT, seen, left / gain, steps, random))
     some = spaced(len(known), JUDGED_ROWS)
-    trees = list(islice(boost(seen[some], known[some], random), MOST_TREES))
+    trees = list(islice(boost(seen[some], known[some], BOOSTING / most_trees, random), most_trees))
     edge = np.clip(z[unseen], seen.min(0), seen.max(0))
     curves = line(straight, edge) + gain * np.array([network.forward(x, edge, sigmoid=False) for x in stages])
     sums = np.cumsum([tree.predict(edge) for tree in trees], axis=0)

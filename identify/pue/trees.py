@@ -7,7 +7,7 @@ import numpy as np
 
 from coldaisle.identify.pue.linear import robust_spread
 
-DEPTH, RATE = 4, 0.1
+DEPTH = 4
 FINE_BINS, COARSE_BINS = 96, 40  # for short logs, where a few rows may make up a regime, and for long ones
 ROWS_PER_TREE = 1024
 LEAF_PENALTY = 2.0  # rows' worth of shrinkage toward 0
@@ -35,7 +35,7 @@ class Forest(NamedTuple):
         return total
 
 
-def boost(z: np.ndarray, y: np.ndarray, random: np.random.Generator) -> Iterator[Forest]:
+def boost(z: np.ndarray, y: np.ndarray, rate: float, random: np.random.Generator) -> Iterator[Forest]:
     """One tree after another, each fitted to what the others leave of `y`, which has a median of about 0."""
     count = FINE_BINS if len(y) <= ROWS_PER_TREE else COARSE_BINS
     edges = np.quantile(z, np.linspace(0, 1, count + 1)[1:-1], axis=0).T.astype(np.float32)
@@ -45,7 +45,7 @@ def boost(z: np.ndarray, y: np.ndarray, random: np.random.Generator) -> Iterator
         drawn = random.choice(len(y), min(ROWS_PER_TREE, int(0.7 * len(y))), replace=False, shuffle=False)
         limit = 3 * max(robust_spread(left[drawn]), abs(left[drawn]).mean())  # as Huber's loss would
         inputs, cuts, leaves = _grow(bins[drawn], count, np.clip(left[drawn], -limit, limit))
-        tree = Forest(inputs[None], edges[inputs, cuts][None], (RATE * leaves[None]).astype(np.float32))
+        tree = Forest(inputs[None], edges[inputs, cuts][None], (rate * leaves[None]).astype(np.float32))
         left -= tree.predict(z)
         yield tree
 

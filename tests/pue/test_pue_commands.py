@@ -49,7 +49,9 @@ def test_explain_check_and_optimize_report(cli, folder):
     assert advice["setpoints"]["supply"]["searched"][1] == 20 and len(read_trace("a.h5").time) == 20
     folder.signals["pue"][48:96] += 0.05
     write_log(folder, "biased.h5")
-    assert "2023-11-17" in cli("pue", "check", "biased.h5", "--model", "m.h5", "--report", "c.html", status=1)
+    assert "2023-11-17" in cli(
+        "pue", "check", "biased.h5", "--model", "m.h5", "--window", 24, "--report", "c.html", status=1
+    )
     for page, title in {"e": "PUE sensitivity", "o": "Setpoint advice", "c": "PUE check"}.items():
         assert title in Path(f"{page}.html").read_text(encoding="utf-8")
 

@@ -88,7 +88,7 @@ def test_ridge_is_scikit_learns_and_trees_find_a_step():
     y = (z[:, 0] > 0) * (z[:, 2] > 0.5) * 1.0
     theirs = Ridge(alpha=0.1 * len(y)).fit(z, y)
     np.testing.assert_allclose(ridge(z, y, 0.1), [theirs.intercept_, *theirs.coef_], atol=1e-5)
-    assert abs(Forest.of(list(islice(boost(z, y, np.random.default_rng(0)), 150))).predict(z) - y).mean() < 0.02
+    assert abs(Forest.of(list(islice(boost(z, y, 0.1, np.random.default_rng(0)), 150))).predict(z) - y).mean() < 0.02
 
 
 def test_intervals_widen_and_a_flag_rises_outside_the_data(fit):

@@ -1,4 +1,4 @@
-"""Moist air, by the psychrometric equations of the ASHRAE Handbook. Temperatures are in °C and pressures in Pa."""
+"""Moist air, by the equations that PsychroLib uses. Temperatures are in °C and pressures in Pa."""
 
 from functools import lru_cache, partial
 from typing import NamedTuple
