@@ -58,7 +58,10 @@ def _choices(results: Results, top: int) -> Summary:
     if len(front) > 1:
         shown = f"{len(spread)} of its {len(front):,} choices" if len(spread) < len(front) else f"{len(front)} choices"
         views.append(view(f"The front of cost against risk: {shown}", front[spread.astype(int)]))
-    return {"ranking": [_entry(ranked, i) for i in best], "front": [_entry(ranked, i) for i in front.tolist()]}, views
+    return {
+        "ranking": [_entry(ranked, i) for i in best.tolist()],
+        "front": [_entry(ranked, i) for i in front.tolist()],
+    }, views
 
 
 def _entry(ranked: Ranking, i: int) -> dict[str, Any]:

@@ -117,7 +117,7 @@ class Builder:
         run, tables = self._plan.run(changed), dict(self._base)
         for name, table in changed.items():
             if (key := (name, repr(table))) not in self._tables:
-                context = {"folder": self._plan.folder}
+                table, context = self._plan.half_checked(name, table), {"folder": self._plan.folder}
                 self._tables[key] = self._remembering(_reader(name).validate_python(table, context=context))
             tables[name] = self._tables[key]
         return Site.model_construct(**tables), run

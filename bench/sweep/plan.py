@@ -105,9 +105,18 @@ class Plan:
         changed = self.changes(settings)
         try:
             run = self.run(changed)
+            changed = {name: self.half_checked(name, table) for name, table in changed.items()}
             return Site.model_validate(self.base_tables | changed, context={"folder": self.folder}), run
         except ValidationError:
             return self.scenario(settings, self.place(variant))
+
+    def half_checked(self, name: str, table: Any) -> Any:
+        """A changed table with its unchanged lists, such as the events, as the base site has already read them."""
+        if not isinstance(table, dict) or not isinstance(given := self._tables.get(name), dict):
+            return table
+        read = getattr(self.base, name)
+        same = [key for key, x in table.items() if isinstance(x, list) and x is given.get(key)]
+        return table | {key: getattr(read, key, table[key]) for key in same}
 
     def run(self, changed: dict[str, Any]) -> Run:
         """Takes the run's keys out of `changed`."""

@@ -95,6 +95,7 @@ def test_reused_arrays_are_those_that_each_rows_own_site_builds():
         ('site = "lost.toml"', "lost.toml: No such file"),
         ('controller = "mpc"\nmodel = "lost.h5"', "lost.h5: no such file"),
         ('[set]\nscenario.load_file.file = "lost.csv"', "lost.csv: no such file"),
+        ("# nothing", "is empty"),
         ("format_version = 2\nnew = 1", "upgrade coldaisle"),
     ],
 )
@@ -105,7 +106,7 @@ def test_a_faulty_file_is_refused_before_anything_is_written(cli, text, message)
 
 
 def test_outputs_and_results_are_checked(cli):
-    Path("spec.toml").write_text("")
+    Path("spec.toml").write_text("hours = 1")
     Path("out.csv").write_text("mine")
     assert "out.csv: already exists" in cli("sweep", "spec.toml", "--out", "out.h5", status=2)
     assert "name the HDF5 file" in cli("sweep", "spec.toml", "--out", "other.csv", status=2)
