@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from coldaisle.controllers.compiling import default_device
 from coldaisle.traces import InputError
 
 T = TypeVar("T")
@@ -54,7 +55,7 @@ def peak_memory_mb() -> float | None:
 
 
 def machine() -> Result:
-    device = next(iter(jax.numpy.zeros(()).devices()))
+    device = default_device()
     return {
         "device": device.device_kind,
         "cores": os.cpu_count(),

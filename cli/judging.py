@@ -1,6 +1,7 @@
 """Commands that judge: the test bench and reports."""
 
 import math
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -159,4 +160,4 @@ def report(
     emit(as_json, {"out": out, "bytes": size, "sections": sections}, f"Wrote {out} ({size / 1e6:.1f} MB).")
 
 
-COMMANDS = [test, report]
+COMMANDS: list[Callable[..., None]] = [test, report]

@@ -56,7 +56,7 @@ def settled(twin: Twin, pid: Pid, seed: ArrayLike, step: ArrayLike = 0) -> Floor
     floor = Floor(start, jnp.clip(jnp.stack([start.floor.fan, start.floor.valve]), pid.limits.lower, pid.limits.upper))
 
     def hold(_: int, carry: tuple[Floor, Array]) -> tuple[Floor, Array]:
-        floor, state, _, _ = closed_step(calm, pid, *carry)
+        floor, state = closed_step(calm, pid, *carry)[:2]
         return floor._replace(twin=floor.twin._replace(step=start.step)), state
 
     return jax.lax.fori_loop(0, SETTLING_STEPS, hold, (floor, pid.init(see(calm, floor), start.seed)))[0]
@@ -72,7 +72,7 @@ def rollout(
     With `learn` off the controller is never refreshed, so a batch under `vmap` can share one frozen model.
     """
 
-    def block(carry: tuple[Controller, Floor, Any], _: None) -> tuple[tuple[Controller, Floor, Any], dict[str, Array]]:
+    def block(carry: tuple[Any, Floor, Any], _: None) -> tuple[tuple[Any, Floor, Any], dict[str, Array]]:
         current = carry[0] if learn else controller
 
         def step(carry: tuple[Floor, Any], _: None) -> tuple[tuple[Floor, Any], dict[str, Array]]:
@@ -85,7 +85,7 @@ def rollout(
         current, state = current.refresh(state) if learn else (None, state)
         return (current, floor, state), rows
 
-    start = controller if learn else None, floor, state
+    start: tuple[Any, Floor, Any] = controller if learn else None, floor, state
     (learned, floor, state), rows = jax.lax.scan(block, start, length=blocks)
     rows = {name: x.reshape(-1, *x.shape[2:]) for name, x in rows.items()}
     return learned if learn else controller, floor, state, rows

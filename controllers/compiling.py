@@ -31,13 +31,17 @@ def compiled(function: F, **settings: Any) -> F:
     return cast(F, wraps(function)(lambda *arguments: jitted()(*arguments)))
 
 
+def default_device() -> Any:
+    return next(iter(jax.numpy.zeros(()).devices()))
+
+
 def devices_in_use(factorises: bool = False) -> list[Any]:
     """This machine's devices of the kind that JAX computes on.
 
     A program that `factorises` batches of matrices leaves one CPU device idle. jaxlib's LAPACK kernels hand their work
     to the very threads that run the devices, and wait for ever if every one of those is waiting too.
     """
-    devices = jax.local_devices(backend=jax.numpy.zeros(()).device.platform)
+    devices = jax.local_devices(backend=default_device().platform)
     return (devices[:-1] or devices) if factorises and devices[0].platform == "cpu" else devices
 
 

@@ -19,6 +19,7 @@ from coldaisle.hil.stepper import Stepping
 from coldaisle.hil.supervisor import Status, Supervisor
 from coldaisle.traces import Event, RunError, TraceWriter
 from coldaisle.traces.kpis import Kpis, Tally
+from coldaisle.twin.faults import SENSED
 
 
 class Step(NamedTuple):
@@ -134,6 +135,7 @@ class Runner:
         waited = perf_counter()
         in_force = self._send(following, command, joining) if self._write else self._applied
         row = trace_row(seen, readings, np.where(status.online, in_force, np.nan), source)
+        row = {name: x for name, x in row.items() if name in readings or name not in SENSED}  # not mapped at all
         if not self._write:
             row |= {"fan_proposed": command[0], "valve_proposed": command[1]}
         timing = {"late": lateness, "read": read - began, "solve": solved - read, "write": perf_counter() - waited}

@@ -1,7 +1,7 @@
 """A controller compiled for one step at a time, with NumPy in and out."""
 
 from functools import partial
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -32,8 +32,6 @@ def _refresh(controller: Controller, state: Any) -> tuple[Controller, Any]:
 
 class Stepping(Protocol):
     """What the real-time loop asks of a controller. `Stepper` and `OutsideStepper` both fit."""
-
-    def compile(self, ahus: int) -> Self: ...
 
     def step(self, observation: Observation) -> tuple[np.ndarray, Info]: ...
 

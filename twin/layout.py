@@ -78,7 +78,7 @@ class LayoutConfig(Section):
 
     @property
     def ahus(self) -> int:
-        return int(self.counts.sum())
+        return sum(map(sum, self.ends)) * (self.aisles // len(self.ends))
 
     def places(self) -> tuple[Int[np.ndarray, " ahu"], Int[np.ndarray, " ahu"]]:
         """Each AHU's aisle and end, from 0."""

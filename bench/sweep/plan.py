@@ -20,7 +20,6 @@ from coldaisle.bench.sweep.spec import MAX_SCENARIOS, RUN_KEYS, Spec
 from coldaisle.hil import Site, load_site, parse_site
 from coldaisle.traces import InputError
 from coldaisle.traces.schema import Section, parse_toml, read_text
-from coldaisle.twin import LayoutConfig
 
 Setting = tuple[str, Any]
 
@@ -42,14 +41,6 @@ class Axis(NamedTuple):
 
     settings: Sequence[Sequence[Setting]]
     columns: Mapping[str, Sequence[Any]]
-
-
-class _CountedLayout(LayoutConfig):
-    """Checking a site asks for the number of AHUs dozens of times, which would take most of a survey."""
-
-    @cached_property
-    def ahus(self) -> int:
-        return super().ahus
 
 
 class Plan:
@@ -130,7 +121,7 @@ class Plan:
 
     @cached_property
     def base_tables(self) -> dict[str, Any]:
-        return dict(self.base) | {"layout": _CountedLayout(**dict(self.base.layout))}
+        return dict(self.base)
 
     def parameters(self) -> dict[str, np.ndarray]:
         """What each row varies, as columns of numbers or of text."""

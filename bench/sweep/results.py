@@ -12,10 +12,9 @@ import h5py
 import numpy as np
 
 from coldaisle.bench.sweep.spec import FIGURES, Spec
-from coldaisle.traces.files import FORMAT_VERSIONS, MAKERS, create_hdf5, open_hdf5, replacing
+from coldaisle.traces.files import create_hdf5, open_hdf5, replacing
 from coldaisle.traces.schema import parse_toml
 
-FORMAT_VERSIONS["sweep"], MAKERS["sweep"] = 1, "give the file that `coldaisle sweep --out` wrote"
 RANGES = ("load", "ewt", "fan", "valve")  # the bits of `outside`, from the lowest
 
 
