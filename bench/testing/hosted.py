@@ -68,7 +68,7 @@ class Hosted:
 
         case = rig.case
         with self._stepper(case, log) as stepper, TemporaryDirectory(prefix="coldaisle-") as folder, rig.server:
-            watched, out = _Watched(stepper.compile(case.site.ahus)), Path(folder, "seen.h5")
+            watched, out = _Watched(stepper), Path(folder, "seen.h5")
             with connect(case.site.at(port=rig.server.port), Access(write=True, speed=LOCK_STEP)) as (runner, _):
                 runner.run(watched, case.steps, out, phase="test", seed=0, force=False, watch=advance)
 
@@ -76,9 +76,10 @@ class Hosted:
     def _stepper(self, case: Case, log: IO[bytes]) -> Iterator[Stepping]:
         if is_outside(self.name):
             with OutsideStepper(self.name, case.site, case.seed, self.timeout, log) as stepper:
-                yield stepper
+                yield stepper.compile(case.site.ahus)
         else:
-            yield Stepper(make_controller(case.site, self.name, self.model, self.solver, self.guard), case.seed)
+            controller = make_controller(case.site, self.name, self.model, self.solver, self.guard)
+            yield Stepper(controller, case.seed).compile(case.site.ahus)
 
 
 class _Watched:
