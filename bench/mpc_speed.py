@@ -1,6 +1,7 @@
 """`bench mpc`: observation to command, beside outside QP solvers on the same problems."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -12,7 +13,9 @@ from coldaisle.bench import qp
 from coldaisle.bench.timing import Result, machine, peer, repeated, spread, timed
 from coldaisle.bench.workload import STEPS, Moment, Variant, bench_site, closed_loop, learned_model, time_closed_loops
 from coldaisle.controllers import REFRESH_STEPS, Mpc
+from coldaisle.controllers.compiling import compiled
 from coldaisle.hil import Site, Stepper, make_mpc
+from coldaisle.identify.online import Learner, learn
 from coldaisle.mpc import Exact, Trajectory
 from coldaisle.mpc.exact import quadratic
 from coldaisle.traces import InputError
@@ -63,7 +66,7 @@ def bench_mpc(
     commands, seconds = _time_steps(mpc, moments)
     result = {"ahus": ahus, "horizon": horizon, "floor": variant, "steps": STEPS, **machine(), **spread(seconds)}
     result |= {"compile_seconds": compile_seconds, "new_model": spread(repeated(lambda: mpc.retuned(model=model), 20))}
-    result["online_update"] = _time_refresh(mpc, moments)
+    result |= _time_learning(mpc, moments)
     result["batch"] = time_closed_loops(site, replace(mpc, learns=False), batch)
 
     ours, best = _solve_all(mpc, moments), _solve_in_float64(mpc, moments)
@@ -95,14 +98,16 @@ def _time_steps(mpc: Mpc, moments: list[Moment]) -> tuple[np.ndarray, list[float
     return np.array(commands), seconds
 
 
-def _time_refresh(mpc: Mpc, moments: list[Moment]) -> Result:
-    """Learning from the latest steps, checking the result and refactoring, for each step that it serves."""
+def _time_learning(mpc: Mpc, moments: list[Moment]) -> Result:
+    """RLS for each step that it takes in; and a whole refresh, which also checks the new model and takes it up."""
     stepper, seconds = Stepper(mpc), []
     for step, moment in enumerate(moments, 1):
         stepper.step(moment.observation)
         if step % REFRESH_STEPS == 0:
-            seconds.append(timed(stepper.tidy)[1] / REFRESH_STEPS)
-    return spread(seconds)
+            seconds.append(timed(stepper.tidy)[1])
+    frames = np.stack([moment.observation.rows[:8] for moment in moments[: REFRESH_STEPS + mpc.model.lags]])
+    update = partial(compiled(learn), mpc.model, Learner.start(mpc.model), jax.device_put(frames))
+    return {"online_update": spread(x / REFRESH_STEPS for x in repeated(update, 21)[1:]), "refresh": spread(seconds)}
 
 
 @jax.jit

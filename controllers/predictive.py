@@ -78,7 +78,8 @@ class Mpc(Controller):
 
     def retuned(self, **changes: Arx | Tracking | Limits) -> "Mpc":
         """The same controller with another `model` of the same floor, `objective` or `limits`. Nothing recompiles."""
-        return _prepared(replace(self, **_on_device(changes)))
+        blank: dict[str, Any] = {"predictor": None, "solver": self.solver.unprepared()}  # as `build` has them
+        return _prepared(replace(self, **blank | _on_device(changes)))
 
     def init(self, observation: Observation, key: Array) -> MpcState:
         model, ahus = self.model, self.model.layout.ahus

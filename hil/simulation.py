@@ -1,6 +1,7 @@
 """A controller against the twin, in process and as fast as it will go."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 
 from coldaisle.controllers import REFRESH_STEPS, Controller, Floor, rollout, see, settled
+from coldaisle.controllers.compiling import compiled
 from coldaisle.hil.roster import make_controller, make_pid
 from coldaisle.hil.site import Site
 from coldaisle.identify import Fit
@@ -19,6 +21,9 @@ from coldaisle.twin import Twin
 EPOCH = 1_767_225_600.0  # simulated runs start at 2026-01-01 00:00 UTC, so that equal runs give equal traces
 BLOCKS = 6  # per call of the compiled loop; fixed, so that one program serves runs of any length
 VALUES_PER_WRITE = 200_000
+
+
+_rollout = compiled(partial(rollout, blocks=BLOCKS))
 
 
 @jax.jit
@@ -55,7 +60,7 @@ def simulate(
         while done < steps:
             wanted, parts = min(steps - done, max(VALUES_PER_WRITE // site.ahus, 1)), []
             for _ in range(0, wanted, BLOCKS * REFRESH_STEPS):
-                driver, floor, state, part = rollout(twin, driver, floor, state, BLOCKS)
+                driver, floor, state, part = _rollout(twin, driver, floor, state)
                 parts.append(part)
             rows = {name: np.concatenate([part[name] for part in parts])[: steps - done] for name in parts[0]}
             if not np.isfinite(floor.twin.floor.cat).all():

@@ -110,8 +110,12 @@ class Exact(Solver):
             damped = _invert(hessian + jnp.diag(penalty[0]) + difference.T @ (penalty[1][:, None] * difference))
             # A residual hides an error as many times larger as the penalty outweighs the cost's flattest direction.
             hidden = (on_rate * typical(difference @ h_inverse @ difference.T)).max()
-            tolerance = jnp.maximum(self.tolerance / jnp.maximum(hidden / 4, 1), self.tolerance / 300)
+            stricter = jnp.maximum(hidden / 4, 1) * max(size / 24, 1) ** 0.5  # a longer horizon sums more residuals
+            tolerance = jnp.maximum(self.tolerance / stricter, self.tolerance / 300)
         return replace(self, factors=Factors(gradient, inverse, damped, penalty[..., None], tolerance))
+
+    def unprepared(self) -> Self:
+        return replace(self, factors=None)
 
     def init(self, horizon: int, applied: Float[Array, "2 ahu"]) -> Rows:
         """The multipliers."""

@@ -58,6 +58,10 @@ class Solver(Protocol):
     def prepare(self, modes: Modes, predictor: Predictor, objective: Tracking) -> Self:
         """Do the work that depends only on the model and the weights."""
 
+    def unprepared(self) -> Self:
+        """The solver without what `prepare` worked out."""
+        return self
+
     def init(self, horizon: int, applied: Float[Array, "2 ahu"]) -> Any:
         """A cold start."""
 

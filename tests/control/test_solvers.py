@@ -122,12 +122,16 @@ def test_a_solve_that_does_not_converge_is_reported():
 
 
 def test_new_numbers_never_recompile(caplog):
-    mpc = make_mpc(floors.site(), floors.fitted().model)
+    horizon = "horizon = 9"  # that no other test has compiled
+    mpc = make_mpc(floors.site(f"[mpc]\n{horizon}"), floors.fitted().model)
     stepper = Stepper(mpc).compile(6)
     before = stepper.step(steady())[0]
-    other = floors.site("[targets]\ncat = 24\n[mpc]\nfan_smoothness = 500\n[limits]\nvalve_rate = 0.01")
+    other = floors.site(f"[targets]\ncat = 24\n[mpc]\n{horizon}\nfan_smoothness = 500\n[limits]\nvalve_rate = 0.01")
     model = floors.fitted(floors.SLOW).model
     with jax.log_compiles():
+        jax.jit(lambda: 1)()
+        assert "Compiling" in caplog.text
+        caplog.clear()
         stepper.controller = make_mpc(other, model).retuned(model=model)
         after = stepper.step(steady())[0]
         stepper.compile(6)
