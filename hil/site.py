@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
@@ -47,15 +47,6 @@ class Site(Section):
     link_faults: tuple[LinkFault, ...] = ()
     _text: str = PrivateAttr("")
     _origin: str = PrivateAttr("the site")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _readable(cls, table: Any) -> Any:
-        if isinstance(table, dict) and isinstance(found := table.get("format_version"), int) and found > FORMAT_VERSION:
-            raise ValueError(
-                f"has site format {found}, and this release reads up to {FORMAT_VERSION}; upgrade coldaisle"
-            )
-        return table
 
     @model_validator(mode="after")
     def _fits_the_floor(self) -> Self:

@@ -31,6 +31,10 @@ class Section(BaseModel):
     def _known_keys(cls, table: Any) -> Any:
         if not isinstance(table, dict):
             return table
+        if "format_version" in cls.model_fields:  # a newer file's keys would only confuse the message
+            found, newest = table.get("format_version"), cls.model_fields["format_version"].default
+            if isinstance(found, int) and found > newest:
+                raise ValueError(f"has format {found}, and this release reads up to {newest}; upgrade coldaisle")
         annotations = {field.alias or name: field.annotation for name, field in cls.model_fields.items()}
         allowed = list(annotations)
         folded: dict[str, Any] = {}

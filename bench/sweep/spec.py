@@ -185,11 +185,9 @@ class Spec(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _readable(cls, table: Any) -> Any:
+    def _not_empty(cls, table: Any) -> Any:
         if table == {}:
             raise ValueError("is empty; examples/sweep.toml is a sweep file to start from")
-        if isinstance(table, dict) and isinstance(found := table.get("format_version"), int) and found > FORMAT_VERSION:
-            raise ValueError(f"has sweep format {found}, and this release reads {FORMAT_VERSION}; upgrade coldaisle")
         return table
 
     @model_validator(mode="after")

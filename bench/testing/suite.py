@@ -86,15 +86,6 @@ class SuiteConfig(Section):
     limits: tuple[SharedLimit, ...] = ()
     cases: tuple[CaseConfig, ...]
 
-    @model_validator(mode="before")
-    @classmethod
-    def _readable(cls, table: Any) -> Any:
-        if isinstance(table, dict) and isinstance(found := table.get("format_version"), int) and found > FORMAT_VERSION:
-            raise ValueError(
-                f"has suite format {found}, and this release reads up to {FORMAT_VERSION}; upgrade coldaisle"
-            )
-        return table
-
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if not 1 <= len(self.cases) <= MOST_CASES:
