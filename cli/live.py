@@ -136,14 +136,16 @@ def commission(
         _result(controlled or explored, write, used)
         | {"phase": list(phases)[-1], "explore": explored.kpis._asdict(), "model": fit and fit_result(fit)},
         *([*fit_views(fit, FLOOR_UNITS), ""] if fit else []),
-        kpi_table(floor.name, {name: phase.kpis for name, phase in phases.items()}),
+        kpi_table(floor.name, {f"{name}, {phase.kpis.hours:.3g} h": phase.kpis for name, phase in phases.items()}),
         *notes,
     )
 
 
 def run(
     site: SiteFile,
-    controller: opt.ControllerName,
+    controller: Annotated[
+        str, Option(metavar="NAME", help="explore, pid, mpc, minimum, or your class as file.py:name.")
+    ],
     hours: opt.Hours,
     out: opt.TraceOut,
     model: opt.ModelFile = None,

@@ -1,4 +1,4 @@
-"""Open-loop controllers: the random walk that a model is learned from, and one that asks for the least cooling."""
+"""Open-loop controllers: the random walk that a model is learned from, and ones that ask for a fixed command."""
 
 from dataclasses import dataclass
 
@@ -40,3 +40,17 @@ class Minimum(Controller):
     def step(self, state: tuple[()], observation: Observation) -> tuple[tuple[()], Command, Info]:
         applied = observation.applied
         return state, self.limits.enforce(jnp.zeros_like(applied), applied), Info.plain(applied.shape[1])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Relay(Controller):
+    """Asks for a command that was chosen outside JAX, so that the guard can judge it."""
+
+    command: Command
+
+    def init(self, observation: Observation, key: Array) -> tuple[()]:
+        return ()
+
+    def step(self, state: tuple[()], observation: Observation) -> tuple[tuple[()], Command, Info]:
+        return state, self.command, Info.plain(self.command.shape[1])

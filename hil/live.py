@@ -12,10 +12,11 @@ from coldaisle.controllers import Controller
 from coldaisle.firmware_bridge import Bridge
 from coldaisle.hil.clock import Clock, short_pauses
 from coldaisle.hil.interlock import Interlock, Signals, Stopped
+from coldaisle.hil.outside import GuardedOutside, OutsideStepper, is_outside
 from coldaisle.hil.roster import approved, guarded, make_controller, make_mpc
 from coldaisle.hil.runner import Alarm, Outcome, Runner, Watcher
 from coldaisle.hil.site import Site
-from coldaisle.hil.stepper import Stepper
+from coldaisle.hil.stepper import Stepper, Stepping
 from coldaisle.identify import Fit, fit_floor, write_model
 from coldaisle.identify.fit import no_change_model
 from coldaisle.mpc import Solver
@@ -110,14 +111,22 @@ def run(
     force: bool = False,
     watch: Watcher | None = None,
 ) -> Outcome:
-    """Run one controller, behind the guard and the supervisor, and write its trace to `out`."""
+    """Run one controller, behind the guard and the supervisor, and write its trace to `out`.
+
+    `controller` is a built-in one's name, a JAX controller, or a Python class as `module:name` or `file.py:name`.
+    """
     steps = site.steps(hours)
     access.managed(site)
     claim(out, force, inputs=[site.origin, None if isinstance(model, Fit) else model])
-    stepper = Stepper(make_controller(site, controller, model, solver), seed).compile(site.ahus)
     phase = controller if isinstance(controller, str) else type(controller).__name__
-    with connect(site, access) as (runner, _):
-        return runner.run(stepper, steps, out, phase=phase, seed=seed, force=force, watch=watch)
+    with ExitStack() as stack:
+        stepper: Stepping
+        if is_outside(phase):
+            stepper = GuardedOutside(stack.enter_context(OutsideStepper(phase, site, seed)), site)
+        else:
+            stepper = Stepper(make_controller(site, controller, model, solver), seed).compile(site.ahus)
+        with connect(site, access) as (runner, _):
+            return runner.run(stepper, steps, out, phase=phase, seed=seed, force=force, watch=watch)
 
 
 def commission(

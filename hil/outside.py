@@ -9,14 +9,19 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Self
 
+import jax.numpy as jnp
 import numpy as np
 
 from coldaisle.controllers import REFRESH_STEPS, Info, Observation
+from coldaisle.controllers.explore import Relay
 from coldaisle.controllers.interface import OBSERVED
+from coldaisle.hil.roster import guarded
 from coldaisle.hil.site import Site
+from coldaisle.hil.stepper import Stepper
 from coldaisle.traces import InputError, RunError, Source
 
 LOADING_SECONDS = 60.0  # at least this long is allowed for imports and the constructor
@@ -123,3 +128,19 @@ class OutsideStepper:
             for line in replies:
                 self._replies.put(line)
         self._replies.put(b"")
+
+
+class GuardedOutside:
+    """An outside controller behind the guard, as every controller of a live run is."""
+
+    def __init__(self, outside: OutsideStepper, site: Site) -> None:
+        self._outside = outside.compile(site.ahus)
+        self._guard = Stepper(guarded(site, Relay(jnp.zeros((2, site.ahus))))).compile(site.ahus)
+
+    def step(self, observation: Observation) -> tuple[np.ndarray, Info]:
+        wanted = Relay(jnp.asarray(self._outside.step(observation)[0], jnp.float32))
+        self._guard.controller = replace(self._guard.controller, inner=wanted)  # type: ignore[type-var]
+        return self._guard.step(observation)
+
+    def tidy(self) -> None:
+        self._outside.tidy()

@@ -152,6 +152,23 @@ def test_an_alarm_hands_back_and_latches(tmp_path):
         assert len(run(hall, tmp_path, 5)[1].time) == 5
 
 
+def test_a_users_class_is_guarded_and_its_crash_hands_back(tmp_path):
+    (tmp_path / "miser.py").write_text(
+        "class Miser:\n"
+        "    def __init__(self, floor): pass\n"
+        "    def init(self, observation, key): return 100\n"
+        "    def step(self, left, observation): return left - 1, 0 * observation.applied + 0 / left, None\n"
+    )
+    with serving(floors.site()) as hall, pytest.raises(RunError, match="ZeroDivisionError"):
+        run(hall, tmp_path, 120, f"{tmp_path / 'miser.py'}:Miser")
+    signals = read_trace(tmp_path / "run.h5").signals
+    assert len(signals["cat"]) == 100
+    assert 26 < signals["cat"].max() < 27
+    assert (signals["source"] == Source.GUARD).any()
+    assert not hall.server.commands()[0].any()
+    hall.check_limits(hall.site)
+
+
 def test_only_one_writer(tmp_path):
     with serving(floors.site()) as hall:
         alias = hall.site.at(host="localhost")
