@@ -139,7 +139,7 @@ class GuardedOutside:
 
     def step(self, observation: Observation) -> tuple[np.ndarray, Info]:
         wanted = Relay(jnp.asarray(self._outside.step(observation)[0], jnp.float32))
-        self._guard.controller = replace(self._guard.controller, inner=wanted)  # type: ignore[type-var]
+        self._guard.controller = replace(self._guard.controller, inner=wanted)
         return self._guard.step(observation)
 
     def tidy(self) -> None:
