@@ -89,12 +89,14 @@ def connect(site: Site, access: Access) -> Iterator[tuple[Runner, Bridge]]:
                 )
             )
             runner = Runner(site, bridge, Clock(site.period, access.speed, check), managed, access.write)
-            if access.write:
-                runner.engage()
-            yield runner, bridge
+            try:
+                if access.write:
+                    runner.engage()
+                yield runner, bridge
+            except Alarm as alarm:
+                interlock.latch(str(alarm))  # now, since handing back may fail with an error of its own
+                raise
     except Stopped as stop:
-        if isinstance(stop, Alarm):
-            interlock.latch(str(stop))
         raise Stopped(f"{stop}. No AHU is under this run's control now") from None
 
 

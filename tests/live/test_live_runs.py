@@ -152,6 +152,19 @@ def test_an_alarm_hands_back_and_latches(tmp_path):
         assert len(run(hall, tmp_path, 5)[1].time) == 5
 
 
+def test_an_alarm_latches_even_if_handing_back_fails(tmp_path, monkeypatch):
+    def alarm(step, values):
+        values["alarm"] = np.full(6, step == 4)
+
+    monkeypatch.setattr("coldaisle.firmware_bridge.bridge.Bridge.hand_back", lambda self: None)
+    with serving(floors.site(), alarm) as hall, pytest.raises(RunError, match="could not hand back"):
+        run(hall, tmp_path, 20)
+    interlock = Interlock(hall.site.modbus, 6)
+    with pytest.raises(RunError, match="alarm input"):
+        interlock.check()
+    interlock.reset()
+
+
 def test_a_users_class_is_guarded_and_its_crash_hands_back(tmp_path):
     (tmp_path / "miser.py").write_text(
         "class Miser:\n"
