@@ -18,7 +18,7 @@ from coldaisle.hil.site import Site
 from coldaisle.hil.stepper import Stepping
 from coldaisle.hil.supervisor import Status, Supervisor
 from coldaisle.traces import Event, RunError, TraceWriter
-from coldaisle.traces.kpis import Kpis, Tally
+from coldaisle.traces.kpis import Kpis
 from coldaisle.twin.faults import SENSED
 
 
@@ -84,7 +84,7 @@ class Runner:
     ) -> Outcome:
         """Run for `steps` ticks of the clock, recording to `out`."""
         site, clock = self._site, self._clock
-        tally, missed, done = Tally(site.targets, site.costs, site.period), 0, 0
+        tally, missed, done = site.tally(), 0, 0
         with TraceWriter(out, site=site.text, seed=seed, force=force) as writer:
             self._log("start", f"{phase}, {'writing' if self._write else 'in shadow'}")
             try:
