@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from coldaisle.cli import data, floor, judging, live, models, pue, replaying, speed, sweeping
+from coldaisle.cli import data, floor, judging, learning, live, models, papers, plant, pue, replaying, speed, sweeping
 
 app = typer.Typer(
     help="A digital twin and model-predictive controller for data-centre cooling. Start with: coldaisle demo --out out",
@@ -25,12 +25,20 @@ COMMANDS: list[Callable[..., None]] = [
     *sweeping.COMMANDS,
     *judging.COMMANDS,
     *pue.COMMANDS,
+    *learning.COMMANDS,
 ]
 for command in COMMANDS:
     app.command(command.__name__.rstrip("_"))(command)
-for benchmark in sweeping.BENCHMARKS:
+for benchmark in (*sweeping.BENCHMARKS, *learning.BENCHMARKS):
     speed.app.command(benchmark.__name__.removeprefix("bench_"))(benchmark)
-for name, group in {**pue.GROUPS, "bench": speed.app}.items():
+reproduce = typer.Typer(
+    help="A paper's results beside ours. Example: coldaisle reproduce pue --quick",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+for paper in (*papers.PAPERS, plant.reproduce_pue, *learning.PAPERS):
+    reproduce.command(paper.__name__.removeprefix("reproduce_").replace("_", "-"))(paper)
+for name, group in {"pue": pue.app, "reproduce": reproduce, "bench": speed.app}.items():
     app.add_typer(group, name=name)
 
 

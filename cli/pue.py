@@ -22,14 +22,7 @@ app = Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
 )
-reproduce = Typer(
-    help="A paper's results beside ours. Example: coldaisle reproduce pue --quick",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
-reproduce.command("pue")(plant.reproduce_pue)
 COMMANDS: list[Callable[..., None]] = [plant.year]
-GROUPS = {"pue": app, "reproduce": reproduce}
 
 LogFile = Annotated[Path, Argument(metavar="FILE", help="A trace, or a table that `coldaisle import` can read.")]
 ModelFile = Annotated[Path, Option("--model", metavar="MODEL", help="A model from `pue fit`.")]

@@ -13,12 +13,11 @@ from coldaisle.firmware_bridge import Bridge
 from coldaisle.hil.clock import Clock, short_pauses
 from coldaisle.hil.interlock import Interlock, Signals, Stopped
 from coldaisle.hil.outside import GuardedOutside, OutsideStepper, is_outside
-from coldaisle.hil.roster import approved, guarded, make_controller, make_mpc
+from coldaisle.hil.roster import approved, make_controller, rehearsal
 from coldaisle.hil.runner import Alarm, Outcome, Runner, Watcher
 from coldaisle.hil.site import Site
 from coldaisle.hil.stepper import Stepper, Stepping
 from coldaisle.identify import Fit, fit_floor, write_model
-from coldaisle.identify.fit import no_change_model
 from coldaisle.mpc import Solver
 from coldaisle.traces import InputError, RunError, open_trace
 from coldaisle.traces.files import claim
@@ -124,9 +123,9 @@ def run(
     with ExitStack() as stack:
         stepper: Stepping
         if is_outside(phase):
-            stepper = GuardedOutside(stack.enter_context(OutsideStepper(phase, site, seed)), site)
+            stepper = GuardedOutside(stack.enter_context(OutsideStepper(phase, site, seed)), site, model)
         else:
-            stepper = Stepper(make_controller(site, controller, model, solver), seed).compile(site.ahus)
+            stepper = Stepper(make_controller(site, controller, model, solver, live=True), seed).compile(site.ahus)
         with connect(site, access) as (runner, _):
             return runner.run(stepper, steps, out, phase=phase, seed=seed, force=force, watch=watch)
 
@@ -153,7 +152,7 @@ def commission(
     explored, model_path, controlled = (claim(Path(out, f"{name}.h5"), force) for name in ("explore", "model", "mpc"))
     explorer = Stepper(make_controller(site, "explore"), seed).compile(site.ahus)
     if control_steps:
-        Stepper(guarded(site, make_mpc(site, no_change_model(site.graph, site.period), solver))).compile(site.ahus)
+        Stepper(rehearsal(site, solver)).compile(site.ahus)
 
     with connect(site, access) as (runner, bridge):
         exploration = runner.run(
@@ -170,9 +169,9 @@ def commission(
             write_model(fit, model_path, force=force)
             if fit.refusals and not access.write:  # a shadow moves nothing, so it is expected to learn nothing
                 return Commissioned(exploration, fit, None)
-            model = approved(site, fit)
+            approved(site, fit)
             if not control_steps:
                 return Commissioned(exploration, fit, None)
-            mpc = Stepper(guarded(site, make_mpc(site, model, solver)), seed)
+            mpc = Stepper(make_controller(site, "mpc", fit, solver, live=True), seed)
         control = runner.run(mpc, control_steps, controlled, phase="mpc", seed=seed, force=force, watch=watch)
     return Commissioned(exploration, fit, control)

@@ -19,9 +19,10 @@ import numpy as np
 from coldaisle.controllers import REFRESH_STEPS, Info, Observation
 from coldaisle.controllers.explore import Relay
 from coldaisle.controllers.interface import OBSERVED
-from coldaisle.hil.roster import guarded
+from coldaisle.hil.roster import make_controller
 from coldaisle.hil.site import Site
 from coldaisle.hil.stepper import Stepper
+from coldaisle.identify import Fit
 from coldaisle.traces import InputError, RunError, Source
 
 LOADING_SECONDS = 60.0  # at least this long is allowed for imports and the constructor
@@ -133,9 +134,9 @@ class OutsideStepper:
 class GuardedOutside:
     """An outside controller behind the guard, as every controller of a live run is."""
 
-    def __init__(self, outside: OutsideStepper, site: Site) -> None:
-        self._outside = outside.compile(site.ahus)
-        self._guard = Stepper(guarded(site, Relay(jnp.zeros((2, site.ahus))))).compile(site.ahus)
+    def __init__(self, outside: OutsideStepper, site: Site, model: Fit | str | Path | None = None) -> None:
+        relay = make_controller(site, Relay(jnp.zeros((2, site.ahus))), model, live=True)
+        self._outside, self._guard = outside.compile(site.ahus), Stepper(relay).compile(site.ahus)
 
     def step(self, observation: Observation) -> tuple[np.ndarray, Info]:
         wanted = Relay(jnp.asarray(self._outside.step(observation)[0], jnp.float32))

@@ -7,6 +7,7 @@ import numpy as np
 from coldaisle.controllers import Controller, Minimum, Mpc, Pid, RandomWalk
 from coldaisle.hil.site import Site
 from coldaisle.identify import Arx, Fit, read_model
+from coldaisle.identify.fit import no_change_model
 from coldaisle.mpc import Adam, Exact, Solver
 from coldaisle.traces import InputError, RunError
 
@@ -55,6 +56,7 @@ def make_controller(
     model: Fit | str | Path | None = None,
     solver: str | Solver | None = None,
     guard: bool = True,
+    live: bool = False,
 ) -> Controller:
     """A built-in controller by name, or your own, behind the guard. Exploration is always guarded."""
     if not isinstance(controller, str):
@@ -71,3 +73,8 @@ def make_controller(
         case "mpc" if model is not None:
             return make_controller(site, make_mpc(site, approved(site, model), solver), guard=guard)
     raise InputError(f"there is no controller '{controller}'; choose from {', '.join(NAMES)}")
+
+
+def rehearsal(site: Site, solver: str | Solver | None = None) -> Controller:
+    """The site's MPC with a blank model. Compiling it compiles the one that a fit will give."""
+    return guarded(site, make_mpc(site, no_change_model(site.graph, site.period), solver))

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field, PrivateAttr, model_validator
 
 from coldaisle.controllers import GuardConfig, PidConfig
+from coldaisle.controllers.shield import ShieldConfig
 from coldaisle.firmware_bridge import LinkFault, ModbusConfig
 from coldaisle.hil.supervisor import SupervisorConfig
 from coldaisle.mpc import LimitsConfig, MpcConfig
@@ -38,6 +39,7 @@ class Site(Section):
     modbus: ModbusConfig = ModbusConfig()
     supervisor: SupervisorConfig = SupervisorConfig()
     guard: GuardConfig = GuardConfig()
+    shield: ShieldConfig = ShieldConfig()
     mpc: MpcConfig = MpcConfig()
     pid: PidConfig = PidConfig()
     twin: TwinConfig = TwinConfig()

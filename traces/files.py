@@ -12,8 +12,9 @@ import numpy as np
 
 from coldaisle.traces.errors import InputError
 
-FORMAT_VERSIONS = {"trace": 1, "model": 1, "PUE model": 1, "sweep": 1}
+FORMAT_VERSIONS = {"trace": 1, "model": 1, "PUE model": 1, "sweep": 1, "policy": 1}
 MAKERS = {
+    "policy": "`coldaisle train` makes one",
     "sweep": "give the file that `coldaisle sweep --out` wrote",
     "trace": "`coldaisle import` makes a trace from CSV",
     "model": "`coldaisle identify` makes a model",

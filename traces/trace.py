@@ -70,6 +70,9 @@ class Source(IntEnum):
     LOCAL = 4  # the unit's own control or an operator
     OFFLINE = 5
     UNMANAGED = 6  # outside the pilot group
+    SHIELD = 7
+    NO_SAFE_ACTION = 8  # the shield found none, and cools as best it can
+    PROBING = 9  # the controller, with renewed exploration added
 
 
 class Event(NamedTuple):
