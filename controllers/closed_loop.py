@@ -28,7 +28,7 @@ class Floor(NamedTuple):
 def see(twin: Twin, floor: Floor) -> Observation:
     """What a controller is told. A tripped fan reports itself, as a drive's status word would."""
     available = twin.scenario.events.spared("fan_trip", floor.twin.step * twin.period)
-    return observe(twin.readings(floor.twin), floor.applied, available)
+    return observe(twin.readings(floor.twin), floor.applied, available)._replace(forecast=twin.forecast(floor.twin))
 
 
 def trace_row(

@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from coldaisle.identify.groups import median
 from coldaisle.traces import Source
+from coldaisle.twin.forecast import Forecast
 from coldaisle.twin.layout import Values
 
 OBSERVED = ("dp", "cat", "lat", "eat", "load", "ewt", "fan_command", "valve_command", "cat_max", "dp_min", "available")
@@ -18,6 +19,7 @@ class Observation(NamedTuple):
     """What the sensors say about each AHU, NaN where they say nothing. It is one array, so one copy to the device."""
 
     rows: Float[Values, "observed ahu"]
+    forecast: Forecast | None = None  # if the site has a `[forecast]` table
 
     @property
     def dp(self) -> Float[Array, " ahu"]:

@@ -1,8 +1,10 @@
 """Runs over Modbus: one controller, or the whole commissioning of a floor."""
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from coldaisle.controllers import Controller
 from coldaisle.firmware_bridge import Bridge
 from coldaisle.hil.clock import Clock, short_pauses
 from coldaisle.hil.interlock import Interlock, Signals, Stopped
+from coldaisle.hil.outlook import Outlook
 from coldaisle.hil.outside import GuardedOutside, OutsideStepper, is_outside
 from coldaisle.hil.roster import approved, make_controller, rehearsal
 from coldaisle.hil.runner import Alarm, Outcome, Runner, Watcher
@@ -99,6 +102,10 @@ def connect(site: Site, access: Access) -> Iterator[tuple[Runner, Bridge]]:
         raise Stopped(f"{stop}. No AHU is under this run's control now") from None
 
 
+def _compiled(site: Site, controller: Controller, seed: int) -> Stepper:
+    return Stepper(controller, seed).compile(site.ahus, partial(Outlook(site), time.time()))
+
+
 def run(
     site: Site,
     controller: str | Controller,
@@ -122,12 +129,13 @@ def run(
     phase = controller if isinstance(controller, str) else type(controller).__name__
     with ExitStack() as stack:
         stepper: Stepping
-        if is_outside(phase):
+        outlook = None if is_outside(phase) else Outlook(site)
+        if outlook is None:
             stepper = GuardedOutside(stack.enter_context(OutsideStepper(phase, site, seed)), site, model)
         else:
-            stepper = Stepper(make_controller(site, controller, model, solver, live=True), seed).compile(site.ahus)
+            stepper = _compiled(site, make_controller(site, controller, model, solver, live=True), seed)
         with connect(site, access) as (runner, _):
-            return runner.run(stepper, steps, out, phase=phase, seed=seed, force=force, watch=watch)
+            return runner.run(stepper, steps, out, phase=phase, seed=seed, force=force, watch=watch, outlook=outlook)
 
 
 def commission(
@@ -151,8 +159,9 @@ def commission(
     access.managed(site)
     explored, model_path, controlled = (claim(Path(out, f"{name}.h5"), force) for name in ("explore", "model", "mpc"))
     explorer = Stepper(make_controller(site, "explore"), seed).compile(site.ahus)
+    outlook = Outlook(site)
     if control_steps:
-        Stepper(rehearsal(site, solver)).compile(site.ahus)
+        _compiled(site, rehearsal(site, solver), seed)
 
     with connect(site, access) as (runner, bridge):
         exploration = runner.run(
@@ -173,5 +182,7 @@ def commission(
             if not control_steps:
                 return Commissioned(exploration, fit, None)
             mpc = Stepper(make_controller(site, "mpc", fit, solver, live=True), seed)
-        control = runner.run(mpc, control_steps, controlled, phase="mpc", seed=seed, force=force, watch=watch)
+        control = runner.run(
+            mpc, control_steps, controlled, phase="mpc", seed=seed, force=force, watch=watch, outlook=outlook
+        )
     return Commissioned(exploration, fit, control)

@@ -12,6 +12,7 @@ from coldaisle.controllers.closed_loop import trace_row
 from coldaisle.firmware_bridge import Readings
 from coldaisle.hil.clock import Clock
 from coldaisle.hil.interlock import Stopped
+from coldaisle.hil.outlook import Outlook
 from coldaisle.hil.plant import Plant
 from coldaisle.hil.screening import WITNESSES, Screen
 from coldaisle.hil.site import Site
@@ -81,6 +82,7 @@ class Runner:
         seed: int,
         force: bool,
         watch: Watcher | None,
+        outlook: Outlook | None = None,
     ) -> Outcome:
         """Run for `steps` ticks of the clock, recording to `out`."""
         site, clock = self._site, self._clock
@@ -92,7 +94,7 @@ class Runner:
                     skipped = clock.advance()
                     self._interrupted |= skipped > 1  # the bridge feeds watchdogs through a shorter pause
                     skipped *= done > 0  # the pause between two phases is no missed deadline
-                    row, late = self._step(stepper)
+                    row, late = self._step(stepper, outlook)
                     if skipped or late:
                         missed += skipped or 1
                         self._log(
@@ -117,7 +119,7 @@ class Runner:
                 _record(writer, np.zeros(0), {}, self._drain())
         return Outcome(tally.result(), missed)
 
-    def _step(self, stepper: Stepping) -> tuple[dict[str, np.ndarray], bool]:
+    def _step(self, stepper: Stepping, outlook: Outlook | None) -> tuple[dict[str, np.ndarray], bool]:
         """One cycle. Returns its row, and whether its command was too old to use."""
         clock, lateness, began = self._clock, self._clock.lateness, perf_counter()
         status, raw = self._read()
@@ -126,6 +128,10 @@ class Runner:
         readings = self._screen(clock.now, {name: x.T for name, x in raw.values.items()}, self._applied)
         bad_sensors = self._count_bad(readings)
         seen = observe(readings, self._applied, following)
+        if outlook:
+            seen = outlook(clock.now, seen)
+            for message in outlook.events():
+                self._log("forecast", message)
         wanted, info = stepper.step(seen)
         late = 0 < clock.interval < perf_counter() - began
         command, source = self._supervisor.decide(seen, wanted, np.asarray(info.source), late)

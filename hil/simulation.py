@@ -11,14 +11,13 @@ import numpy as np
 from coldaisle.controllers import REFRESH_STEPS, Controller, Floor, rollout, see, settled
 from coldaisle.controllers.compiling import compiled
 from coldaisle.hil.roster import make_controller, make_pid
-from coldaisle.hil.site import Site
+from coldaisle.hil.site import EPOCH, Site
 from coldaisle.identify import Fit
 from coldaisle.mpc import Solver
 from coldaisle.traces import RunError, TraceWriter
 from coldaisle.traces.kpis import Kpis
 from coldaisle.twin import Twin
 
-EPOCH = 1_767_225_600.0  # simulated runs start at 2026-01-01 00:00 UTC, so that equal runs give equal traces
 BLOCKS = 6  # per call of the compiled loop; fixed, so that one program serves runs of any length
 VALUES_PER_WRITE = 200_000
 
@@ -53,7 +52,7 @@ def simulate(
     """
     steps, seed = site.steps(hours), seed % 2**31
     driver = jax.device_put(make_controller(site, controller, model, solver, guard))
-    twin, tally = twin or site.build_twin(), site.tally()
+    twin, tally = twin or site.build_twin(first_step=first_step), site.tally()
     with TraceWriter(out, site=site.text, seed=seed, force=force) as writer:
         floor = settled(twin, make_pid(site), seed, first_step)
         state, done = _start(twin, driver, floor, seed), 0

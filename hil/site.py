@@ -19,10 +19,12 @@ from coldaisle.traces.kpis import Costs, Tally, Targets
 from coldaisle.traces.schema import PER_AHU, Section, parse_toml, read_text
 from coldaisle.twin import Layout, LayoutConfig, ScenarioConfig, SensorsConfig, Twin, TwinConfig
 from coldaisle.twin.faults import PLANT_SIZES
+from coldaisle.twin.forecast import ForecastConfig, price_table
 from coldaisle.twin.plant import Plant, PlantConfig
 
 FORMAT_VERSION = 1
 MAX_STEPS = 20_000_000
+EPOCH = 1_767_225_600.0  # simulated runs start at 2026-01-01 00:00 UTC, so that equal runs give equal traces
 
 
 class Site(Section):
@@ -46,6 +48,7 @@ class Site(Section):
     sensors: SensorsConfig = SensorsConfig()
     scenario: ScenarioConfig = ScenarioConfig()
     plant: PlantConfig | None = None
+    forecast: ForecastConfig | None = None
     link_faults: tuple[LinkFault, ...] = ()
     _text: str = PrivateAttr("")
     _origin: str = PrivateAttr("the site")
@@ -88,12 +91,15 @@ class Site(Section):
     def graph(self) -> Layout:
         return self.layout.build()
 
-    def build_twin(self, period: float | None = None) -> Twin:
-        return jax.device_put(self.host_twin(period))
+    def build_twin(self, period: float | None = None, first_step: int = 0) -> Twin:
+        return jax.device_put(self.host_twin(period, first_step))
 
-    def host_twin(self, period: float | None = None) -> Twin:
-        """The twin in NumPy arrays, before it goes to a device."""
+    def host_twin(self, period: float | None = None, first_step: int = 0) -> Twin:
+        """The twin in NumPy arrays, before it goes to a device. A price file without dates begins at `first_step`."""
         twin = Twin.on_host(self.layout, self.twin, self.scenario, self.sensors, period or self.period)
+        if self.forecast is not None:
+            prices = price_table(self.costs.electricity, self.costs.timezone, EPOCH, EPOCH + self.period * first_step)
+            twin = replace(twin, forecaster=self.forecast.build(self.mpc.horizon, twin.parameters.it_power, prices))
         if self.plant is None:
             return twin
         return replace(twin, plant=Plant.build(self.plant, twin.parameters, self.costs.pumping))

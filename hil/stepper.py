@@ -1,5 +1,6 @@
 """A controller compiled for one step at a time, with NumPy in and out."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
@@ -48,11 +49,11 @@ class Stepper:
         self.controller = jax.device_put(controller)
         self._seed, self._state, self._steps = seed % 2**31, None, 0
 
-    def compile(self, ahus: int) -> "Stepper":
-        """Compile everything now, so that nothing compiles while devices wait."""
-        trial = Stepper(self.controller)
+    def compile(self, ahus: int, extend: Callable[[Observation], Observation] = lambda seen: seen) -> "Stepper":
+        """Compile everything now, so that nothing compiles while devices wait. `extend` adds what the run will."""
+        trial, seen = Stepper(self.controller), extend(Observation(np.ones((len(OBSERVED), ahus), np.float32)))
         for _ in range(REFRESH_STEPS + 1):
-            trial.step(Observation(np.ones((len(OBSERVED), ahus), np.float32)))
+            trial.step(seen)
             trial.tidy()
         return self
 

@@ -9,6 +9,7 @@ from coldaisle.hil.site import Site, parse_site
 from coldaisle.traces import InputError
 from coldaisle.traces.files import replacing
 from coldaisle.traces.schema import Section
+from coldaisle.twin.forecast import ForecastConfig
 from coldaisle.twin.layout import MAX_AHUS, LayoutConfig
 from coldaisle.twin.plant import PlantConfig
 
@@ -27,7 +28,10 @@ HEADINGS = {
     "sensors": "The twin's instruments. Noise and bias are standard deviations.",
     "scenario": "What the twin is put through. docs/sweeps.md shows profiles, files and scheduled faults.",
 }
-PLANT_HEADING = "With this table the twin has chillers, towers and pumps, and runs report PUE. See docs/plant.md."
+OPTIONAL: dict[str, tuple[Section, str]] = {
+    "forecast": (ForecastConfig(), "With this table controllers are told of coming load, water and prices."),
+    "plant": (PlantConfig(), "With this table the twin has chillers, towers and pumps. See docs/plant.md."),
+}
 SPELT_OUT = ("layout", "targets", "limits", "modbus")  # elsewhere, defaults are shown as comments
 
 
@@ -46,8 +50,9 @@ def site_text(ahus: int = 48, settings: Mapping[str, Mapping[str, Any]] | None =
         section = getattr(site, table)
         keys = ["host", "port"] if table == "modbus" else [key for key, value in section if value not in (None, ())]
         lines += ["", f"# {heading}", f"[{table}]", *_keys(section, keys, settings.get(table, {}), table in SPELT_OUT)]
-    lines += ["", f"# {PLANT_HEADING}", "[plant]" if "plant" in settings else "# [plant]"]
-    lines += _keys(PlantConfig(), list(PlantConfig.model_fields), settings.get("plant", {}), spelt_out=False)
+    for table, (section, heading) in OPTIONAL.items():
+        lines += ["", f"# {heading}", f"[{table}]" if table in settings else f"# [{table}]"]
+        lines += _keys(section, [key for key, value in section if value is not None], settings.get(table, {}), False)
     return "\n".join(lines) + "\n"
 
 

@@ -2,6 +2,7 @@
 
 from coldaisle.twin.faults import EventConfig
 from coldaisle.twin.floor import Drivers, FloorState
+from coldaisle.twin.forecast import Forecast, ForecastConfig
 from coldaisle.twin.layout import Layout, LayoutConfig
 from coldaisle.twin.parameters import Parameters, TwinConfig
 from coldaisle.twin.plant import Plant, PlantConfig
@@ -13,6 +14,8 @@ __all__ = [
     "Drivers",
     "EventConfig",
     "FloorState",
+    "Forecast",
+    "ForecastConfig",
     "Layout",
     "LayoutConfig",
     "Parameters",

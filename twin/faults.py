@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 from pydantic import Field, PositiveInt, model_validator
 
 from coldaisle.traces.schema import Section
+from coldaisle.twin.parameters import Parameters
 
 Kind = Literal[
     "load_step",
@@ -20,6 +21,8 @@ Kind = Literal[
     "drifting_sensor",
     "chiller_trip",
     "meter_bias",
+    "coil_fouling",
+    "rack_change",
 ]
 Sensed = Literal["dp", "cat", "lat", "eat", "load", "ewt"]
 KINDS, SENSED = get_args(Kind), get_args(Sensed)
@@ -28,6 +31,8 @@ SIZES = {
     "load_step": "a share of the load",
     "water_step": "in K",
     "drifting_sensor": "in the signal's unit per hour",
+    "coil_fouling": "the share of the coil's conductance that is lost by the end",
+    "rack_change": "the share by which the air drawn per kW changes",
     **PLANT_SIZES,
 }
 
@@ -51,6 +56,12 @@ class EventConfig(Section):
             raise ValueError(f"{self.kind} needs a size, {SIZES[self.kind]}" if self.size is None else "takes no size")
         if self.kind == "load_step" and (self.size or 0) < -1:
             raise ValueError("a load cannot fall by more than all of it; give a size of at least -1")
+        if self.kind == "coil_fouling" and not 0 <= (self.size or 0) <= 0.95:
+            raise ValueError("size is the share of the coil's conductance that is lost; give one from 0 to 0.95")
+        if self.kind == "coil_fouling" and "end" not in self.model_fields_set:
+            raise ValueError("coil_fouling grows from start to end, and then stays; give an end")
+        if self.kind == "rack_change" and not -0.9 <= (self.size or 0) <= 3:
+            raise ValueError("size is the share by which the air drawn per kW changes; give one from -0.9 to 3")
         if self.kind in PLANT_SIZES and self.ahus:
             raise ValueError(f"{self.kind} happens to the plant; leave ahus out")
         if self.kind == "chiller_trip" and ((self.size or 0) < 1 or (self.size or 0) % 1):
@@ -74,6 +85,15 @@ class Events(NamedTuple):
     def total(self, kind: Kind, seconds: Array) -> Float[Array, " ahu"]:
         """The summed size of the events of one kind that are under way."""
         return (self.active(kind, seconds) * self.size[:, None]).sum(0)
+
+    def aged(self, p: Parameters, seconds: Array) -> Parameters:
+        """The floor's constants as fouling and changes of racks have left them."""
+        if not len(self.kind):
+            return p
+        grown = jnp.clip((seconds - self.start) / jnp.maximum(self.end - self.start, 1e-3), 0, 1)
+        lost = jnp.where(self.kind == KINDS.index("coil_fouling"), self.size * grown, 0)[:, None] * self.ahus
+        drawn = self.active("rack_change", seconds) * self.size[:, None]
+        return p._replace(coil_ua=p.coil_ua * (1 - lost).prod(0), server_flow=p.server_flow * (1 + drawn).prod(0))
 
     def plant(self, seconds: Array) -> tuple[Array, Array]:
         """The chillers that have tripped, and the total-power meter's bias."""

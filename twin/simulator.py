@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from jaxtyping import Array, Float
 
 from coldaisle.twin import floor, room
 from coldaisle.twin.floor import Drivers, FloorState
+from coldaisle.twin.forecast import Forecast, Forecaster
 from coldaisle.twin.layout import Layout, LayoutConfig
 from coldaisle.twin.parameters import Parameters, TwinConfig
 from coldaisle.twin.plant import Demand, LoopState, Plant, metered
@@ -46,6 +48,7 @@ class Twin:
     period: Array
     substeps: int = jax.tree.static()
     plant: Plant | None = None  # without one, the water enters at the scenario's temperature whatever the floor does
+    forecaster: Forecaster | None = None
 
     @staticmethod
     def build(
@@ -73,6 +76,17 @@ class Twin:
         none = jax.tree.map(lambda x: x[:0], self.scenario.events)
         return replace(self, scenario=self.scenario._replace(events=none))
 
+    def aged(self, step: Array) -> "Twin":
+        """The twin with the constants that its events have given it by control step `step`."""
+        return replace(self, parameters=self.scenario.events.aged(self.parameters, step * self.period))
+
+    def forecast(self, state: TwinState) -> Forecast | None:
+        """What is expected of the coming steps, if there is a forecaster."""
+        if self.forecaster is None:
+            return None
+        drivers = partial(self.scenario.drivers, self.parameters, period=self.period, seed=state.seed)
+        return self.forecaster(drivers, state.step, self.period, state.seed)
+
     def init(self, seed: ArrayLike, cat: ArrayLike = 24.0, dp: ArrayLike = 5.0, step: ArrayLike = 0) -> TwinState:
         """A state near balance. `seed` decides the noise and the load's wandering."""
         seed, step = jnp.asarray(seed).astype(jnp.uint32), jnp.asarray(step, jnp.int32)
@@ -92,11 +106,12 @@ class Twin:
         setpoint, seconds, loop = drivers.ewt.mean(), state.step * self.period, state.loop
         if loop is not None:
             drivers = drivers._replace(ewt=drivers.ewt + (loop.supply - setpoint))
-        advanced = self.advance(state.floor, command, drivers)
+        aged = self.aged(state.step)
+        advanced = aged.advance(state.floor, command, drivers)
         if self.plant is not None and loop is not None:
             tripped = self.scenario.events.plant(seconds)[0]
-            loop = self.plant.step(loop, self._demand(advanced, drivers), setpoint, tripped, seconds, self.period)
-        return self._measure(advanced, drivers, state.step + 1, state.seed, state.sensed)._replace(loop=loop)
+            loop = self.plant.step(loop, aged._demand(advanced, drivers), setpoint, tripped, seconds, self.period)
+        return aged._measure(advanced, drivers, state.step + 1, state.seed, state.sensed)._replace(loop=loop)
 
     def advance(self, state: FloorState, command: Float[Array, "2 ahu"], drivers: Drivers) -> FloorState:
         """The physics alone, for one period under the given conditions."""

@@ -1,0 +1,118 @@
+"""What a controller is told of the near future: the `[forecast]` table, and the twin's fallible forecaster."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from pydantic import Field
+
+from coldaisle.traces.schema import Section
+from coldaisle.traces.series import DAY, SeriesFile
+from coldaisle.traces.tariffs import QUARTER_HOUR, Rate, rate_at
+from coldaisle.twin.floor import Drivers
+from coldaisle.twin.layout import Values
+from coldaisle.twin.noise import bell, uniform
+
+ERROR_LEAD = 600.0  # s ahead at which the table states its errors
+SIZE_STREAM, MISS_STREAM, DELAY_STREAM = 0xF0CA, 0xF1CA, 0xF2CA  # keep these random numbers apart from all others
+
+
+class Forecast(NamedTuple):
+    """Row k is the period that begins k steps from now, so the command being chosen acts in row 0."""
+
+    load: Float[Values, "step ahu"]  # kW more than the present reading
+    ewt: Float[Values, "step ahu"]  # K more than the present reading
+    price: Float[Values, " step"]  # money per kWh
+
+
+class Prices(NamedTuple):
+    """Evenly spaced prices, each of which holds until the next. They repeat."""
+
+    values: Float[Values, " row"]
+    spacing: Values
+    lead: Values  # s by which the first row precedes the twin's step 0
+
+    def at(self, seconds: Array) -> Array:
+        return jnp.asarray(self.values)[((seconds + self.lead) // self.spacing).astype(jnp.int32) % len(self.values)]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Forecaster:
+    """Knows the scenario's changes from step to step, but misses some, mistimes the rest, and invents others.
+
+    Each error belongs to the moment that it is about, so one forecast errs much as the last did, and more with lead.
+    """
+
+    prices: Prices
+    load_error: Float[Values, " ahu"]  # kW at `ERROR_LEAD`
+    ewt_error: Values
+    missed: Values
+    mistiming: Values
+    horizon: int = jax.tree.static()
+
+    def __call__(self, drivers: Callable[[Array], Drivers], step: Array, period: Array, seed: Array) -> Forecast:
+        """The forecast on which control step `step` is decided. The readings are then of the step before."""
+        steps = step + jnp.arange(-1, 2 * self.horizon)  # a change beyond the horizon may be expected early
+        truth, coming, ahead = jax.vmap(drivers)(jnp.maximum(steps, 0)), steps[1:], steps[1 : self.horizon + 1]
+
+        def draw(law: Callable[..., Array], stream: int, moments: Array, columns: int) -> Array:
+            return jax.vmap(lambda moment: law(seed ^ stream, moment, (columns,)))(moments)
+
+        # Each zone's load has errors of its own, in all but the last column; the water's are common to the floor.
+        ahus = truth.load.shape[-1]
+        known = draw(uniform, MISS_STREAM, coming, ahus + 1) >= self.missed
+        expected = coming[:, None] + jnp.round(draw(bell, DELAY_STREAM, coming, ahus + 1) * self.mistiming / period)
+        counted = known & (expected <= ahead[:, None, None])
+        invented = jnp.cumsum(draw(bell, SIZE_STREAM, ahead, ahus + 1), 0) * jnp.sqrt(period / ERROR_LEAD)
+        load = (counted[..., :-1] * jnp.diff(truth.load, axis=0)).sum(1) + self.load_error * invented[:, :-1]
+        ewt = (counted[..., -1:] * jnp.diff(truth.ewt, axis=0)).sum(1) + self.ewt_error * invented[:, -1:]
+        return Forecast(jnp.maximum(load, -truth.load[0]), ewt, self.prices.at(ahead * period))
+
+
+class ForecastConfig(Section):
+    """The `[forecast]` table. The errors are the twin's, and the files a live run's."""
+
+    error: float = Field(1.0, ge=0, le=10, description="multiplies the next four; 0 is perfect foresight")
+    load_error: float = Field(0.01, ge=0, le=1, description="share of rated power; deviation 10 minutes ahead")
+    ewt_error: float = Field(0.1, ge=0, le=10, description="K, likewise")
+    missed: float = Field(0.1, ge=0, le=1, description="share of jobs and other changes that come unannounced")
+    mistiming: float = Field(30.0, ge=0, le=3600, description="s, deviation of the times announced for the rest")
+    load_file: SeriesFile | None = None
+    ewt_file: SeriesFile | None = None
+    max_age: float = Field(3600.0, ge=1, description="s after its last change at which a live run ignores a file")
+
+    def build(self, horizon: int, rated: np.ndarray, prices: Prices) -> Forecaster:
+        """`rated` is each zone's IT power."""
+        errors = self.load_error * rated, self.ewt_error, self.missed, self.mistiming
+        load, ewt, missed, mistiming = (np.asarray(self.error * x, np.float32) for x in errors)
+        return Forecaster(prices, load, ewt, missed, mistiming, horizon)
+
+
+def price_table(rate: Rate, timezone: str, epoch: float, began: float) -> Prices:
+    """`rate` for a twin whose step 0 is at Unix time `epoch`, in a run that `began` at another."""
+    if not isinstance(rate, SeriesFile):
+        return _daily(rate, timezone, epoch)
+    values, start, spacing, _ = rate.read(hold=True)
+    first = (
+        began - (began - start) % spacing
+        if rate.start is None and 0 <= began - start < spacing * len(values)
+        else began
+    )
+    prices = rate_at(rate, first + spacing * (np.arange(len(values)) + 0.5), began)
+    return Prices._make(np.asarray(x, np.float32) for x in (prices, spacing, epoch - first))
+
+
+@lru_cache(maxsize=64)
+def _daily(rate: float | tuple[float, ...], timezone: str, epoch: float) -> Prices:
+    """Away from UTC the clocks may change, so the table then spans a year."""
+    spacing, days = DAY / np.size(rate), 1
+    if timezone != "UTC" and np.size(rate) > 1:
+        spacing, days = max(min(spacing, QUARTER_HOUR), 60), 365
+    prices = rate_at(rate, epoch + spacing * (np.arange(round(days * DAY / spacing)) + 0.5), epoch, timezone)
+    return Prices._make(np.asarray(x, np.float32) for x in (prices, spacing, 0))
