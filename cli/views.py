@@ -20,6 +20,7 @@ KPI_ROWS = {
     "min_dp": ("Lowest DP, Pa", "{:.1f}"),
     "kelvin_hours_over_limit": ("Over the limit, K h", "{:.3f}"),
     "worst_kelvin_hours_over_limit": ("Over the limit in the worst zone, K h", "{:.3f}"),
+    "pascal_hours_under_limit": ("Under the DP limit, Pa h", "{:.3f}"),
     "seconds_to_breach": ("First over the limit after, s", "{:,.0f}"),
     "kelvin_hours_out_of_band": ("Out of band, K h", "{:.3f}"),
     "worst_kelvin_hours_out_of_band": ("Out of band in the worst zone, K h", "{:.3f}"),

@@ -14,6 +14,7 @@ from coldaisle.mpc.limits import Limits
 from coldaisle.traces.kpis import Targets
 from coldaisle.traces.schema import Section
 from coldaisle.twin import Layout
+from coldaisle.twin.layout import Values
 
 
 @jax.tree_util.register_dataclass
@@ -24,14 +25,14 @@ class Pid(Controller):
     The loops are in velocity form: `u = applied + Kp Δe + Ki e + Kd Δ²e`. They add to the command that was really
     applied, so they cannot wind up, and take over without a bump. The supervisor draws each command toward the
     available neighbours', so that no AHU idles while the next one runs flat out. Without LAT or EWT, the valve
-    holds CAT instead, more gently.
+    holds CAT instead, more gently. `dp` and `lat_offset` may differ by AHU.
     """
 
     gains: Float[np.ndarray, "3 2 1"]  # per step: integral, proportional, derivative
     balance: np.float32
-    dp: np.float32
+    dp: Values
     cat: np.float32
-    lat_offset: np.float32
+    lat_offset: Values
     limits: Limits
     layout: Layout
 
@@ -65,6 +66,14 @@ class PidConfig(Section):
     valve_integral_time: float = Field(30.0, gt=0)
     valve_derivative_time: float = Field(0.0, ge=0)
     balance_time: float = Field(1200.0, gt=0, description="in which the supervisor evens out neighbours")
+    dp_setpoint: float | None = Field(None, ge=-100, le=200, description="Pa, if not the target")
+    cat_setpoint: float | None = Field(None, ge=5, le=50, description="°C, if not the target")
+    cat_gain: float = Field(0.03, ge=0, description="of the valve in cat-pi, which holds CAT itself")
+    cat_integral_time: float = Field(240.0, gt=0)
+    trim_time: float = Field(120.0, gt=0, description="between trim-respond's resets")
+    lat_trim: float = Field(0.02, ge=0, description="K by which each reset raises the LAT offset")
+    dp_trim: float = Field(0.05, ge=0, description="Pa by which each reset lowers the DP setpoint")
+    respond: float = Field(2.0, gt=1, description="trims that each request takes back")
 
     def build(self, targets: Targets, limits: Limits, layout: Layout, period: float) -> Pid:
         gain = np.array([self.fan_gain, self.valve_gain])
@@ -74,5 +83,6 @@ class PidConfig(Section):
         slow = min(1.0, 45 / period)
         gains = slow * np.stack([gain * period / integral, gain, gain * derivative / period])[..., None]
         balance = min(period / self.balance_time, 0.5)
-        settings = map(np.float32, (balance, targets.dp, targets.cat, self.lat_offset))
+        dp = targets.dp if self.dp_setpoint is None else self.dp_setpoint
+        settings = map(np.float32, (balance, dp, self.cat_setpoint or targets.cat, self.lat_offset))
         return Pid(gains.astype(np.float32), *settings, limits, layout)  # type: ignore[call-arg, arg-type]

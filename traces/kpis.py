@@ -96,6 +96,7 @@ class Kpis(NamedTuple):
     fan_travel: float  # full strokes per AHU and hour
     valve_travel: float
     controller_seconds: float  # mean per step; NaN in a compiled run, where the controller is not timed on its own
+    pascal_hours_under_limit: float  # of DP; mean over zones
 
 
 class Tally:

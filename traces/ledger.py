@@ -35,6 +35,7 @@ class Yardstick(NamedTuple):
     cat: Values
     dp: Values
     cat_limit: Values
+    dp_limit: Values
     cat_band: Values
     dp_band: Values
     pumping: Values
@@ -95,6 +96,7 @@ def digest(yardstick: Yardstick, spans: Spans, signals: Mapping[str, Values], be
         "cat_seen": ~xp.isnan(cat),
         "dp_seen": ~xp.isnan(dp),
         "over_limit": known(xp.maximum(cat - yardstick.cat_limit, 0)),
+        "under_limit": known(xp.maximum(yardstick.dp_limit - dp, 0)),
         "out_of_band": known(xp.maximum(off_target - yardstick.cat_band, 0)),
         "managed": managed,
         "fallback": managed & (source != int(Source.CONTROLLER)),
@@ -185,6 +187,7 @@ class Ledger:
                 "fan_travel": sums["fan_command"] / hours,
                 "valve_travel": sums["valve_command"] / hours,
                 "controller_seconds": sums["solve_seconds"] / sums["solves"],
+                "pascal_hours_under_limit": sums["under_limit"].mean(-1),
             }
         return {name: np.broadcast_to(x, np.shape(energy)) for name, x in figures.items()}
 
