@@ -6,6 +6,7 @@ from coldaisle.controllers.guard import GuardConfig, Guarded
 from coldaisle.controllers.interface import REFRESH_STEPS, Command, Controller, Info, Observation, observe
 from coldaisle.controllers.pid import Pid, PidConfig
 from coldaisle.controllers.predictive import Mpc
+from coldaisle.controllers.shield import ShieldConfig, Shielded
 
 __all__ = [
     "REFRESH_STEPS",
@@ -21,6 +22,8 @@ __all__ = [
     "Pid",
     "PidConfig",
     "RandomWalk",
+    "ShieldConfig",
+    "Shielded",
     "observe",
     "rollout",
     "see",

@@ -36,7 +36,7 @@ class Guarded(Controller):
     Two projections look ahead: the hottest CAT sensor along its own slope, and LAT, which leads it, along its slope
     plus the usual gap between the two. As the hotter one nears `ceiling`, the valve may close ever more slowly; above
     it, the valve must open, up to full rate, and so must the fan. The lowest DP sensor restrains the fan in the same
-    way. Commands stay within `usual` until the projection calls for full rate.
+    way. Commands stay within `usual` until the projection calls for full rate, or DP for a faster fan.
     """
 
     inner: Controller
@@ -70,11 +70,12 @@ class Guarded(Controller):
         heat = (projected - self.ceiling) / self.reach
         suction = 1 - (fill(self.layout, observation.dp_min) - self.dp_limit) / self.dp_margin
         urgency = jnp.clip(jnp.nan_to_num(jnp.stack([jnp.fmax(heat - 1, suction), heat]), nan=0.0), -1, 1)
-        top = jnp.where(heat > 1, self.allowed.upper, jnp.maximum(self.usual.upper, applied))
+        pressing = jnp.stack([(heat > 1) | (suction > 0), heat > 1])
+        top = jnp.where(pressing, self.allowed.upper, jnp.maximum(self.usual.upper, applied))
         least = jnp.minimum(applied + urgency * self.allowed.rate, top)
         wanted = self.allowed.enforce(wanted, applied)
-        command = self.allowed.enforce(jnp.maximum(wanted, least), applied)
-        source = jnp.where((command > wanted + 1e-6).any(0), Source.GUARD, info.source)
+        command = self.allowed.enforce(jnp.maximum(self.usual.enforce(wanted, applied), least), applied)
+        source = jnp.where((abs(command - wanted) > 1e-6).any(0), Source.GUARD, info.source)
         return GuardState(inner, now, slope, gap), command, info._replace(source=source)
 
     def refresh(self, state: GuardState) -> tuple[Self, GuardState]:
@@ -93,11 +94,21 @@ class GuardConfig(Section):
     )
 
     def build(
-        self, inner: Controller, targets: Targets, limits: LimitsConfig, layout: Layout, period: float, exploring: bool
+        self,
+        inner: Controller,
+        targets: Targets,
+        limits: LimitsConfig,
+        layout: Layout,
+        period: float,
+        exploring: bool,
+        confined: bool = False,
     ) -> Guarded:
-        """A random walk, which takes no care of its own, is turned back sooner than a controller."""
+        """A random walk, which takes no care of its own, is turned back sooner than a controller.
+
+        A `confined` controller keeps to the exploration range too.
+        """
         usual, allowed, room = (
-            limits.build(layout.ahus, exploring),
+            limits.build(layout.ahus, exploring or confined),
             limits.build(layout.ahus),
             targets.cat_limit - targets.cat,
         )

@@ -6,16 +6,18 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
+from coldaisle.controllers.frames import frame_of
 from coldaisle.controllers.interface import REFRESH_STEPS, Command, Controller, Info, Observation
 from coldaisle.controllers.pid import Pid
 from coldaisle.identify import Arx
-from coldaisle.identify.arx import CAT, COMMANDS, DP, EWT, FLOOR_SIGNALS, LAT
+from coldaisle.identify.arx import CAT, COMMANDS, DP, EWT, FLOOR_SIGNALS
 from coldaisle.identify.checks import LARGEST_GROWTH, growth, signs_are_right
-from coldaisle.identify.groups import fill, fill_cat
+from coldaisle.identify.envelope import bias_gain
 from coldaisle.identify.online import Learner, learn
-from coldaisle.mpc import Limits, Problem, Solver, Tracking
+from coldaisle.mpc import Economy, Limits, Problem, Solver, Tracking
 from coldaisle.mpc.modes import Modes
 from coldaisle.mpc.prediction import Estimate, Predictor
 from coldaisle.traces import Source
@@ -58,6 +60,7 @@ class Mpc(Controller):
     bias_gain: Array
     modes: Modes
     predictor: Predictor
+    economy: Economy | None
     horizon: int = jax.tree.static()
     learns: bool = jax.tree.static()
 
@@ -71,19 +74,21 @@ class Mpc(Controller):
         horizon: int,
         bias_time: float,
         learns: bool,
+        economy: Economy | None = None,
     ) -> "Mpc":
-        gain = -np.expm1(-model.period / bias_time)
+        gain = bias_gain(model.period, bias_time)
         parts = model, objective, limits, solver, fallback, gain, Modes.of(model.layout)
-        return _prepared(Mpc(*_on_device(parts), None, horizon, learns))  # type: ignore[call-arg]
+        return _prepared(Mpc(*_on_device(parts), None, _on_device(economy), horizon, learns))  # type: ignore[call-arg]
 
     def retuned(self, **changes: Arx | Tracking | Limits) -> "Mpc":
         """The same controller with another `model` of the same floor, `objective` or `limits`. Nothing recompiles."""
         blank: dict[str, Any] = {"predictor": None, "solver": self.solver.unprepared()}  # as `build` has them
+        blank["economy"] = self.economy and self.economy._replace(thrift=np.asarray(0.0), sag=None)
         return _prepared(replace(self, **blank | _on_device(changes)))
 
     def init(self, observation: Observation, key: Array) -> MpcState:
         model, ahus = self.model, self.model.layout.ahus
-        frame = self._frame(observation, model.centre[:, None])
+        frame = frame_of(self.model.layout, observation, model.centre[:, None])
         estimate = self.predictor.start(self.modes.to_modes(frame - model.centre[:, None]))
         blank = jnp.full((REFRESH_STEPS + model.lags + 1, len(FLOOR_SIGNALS), ahus), jnp.nan, frame.dtype)
         memory = Memory(blank, jnp.int32(0), Learner.start(model)) if self.learns else None
@@ -93,18 +98,34 @@ class Mpc(Controller):
     def problem(self, state: MpcState, observation: Observation) -> tuple[MpcState, Problem]:
         """Take in an observation, and pose the problem that `step` solves."""
         centre, available = self.model.centre, observation.available
-        frame = self._frame(observation, state.frame)
+        frame = frame_of(self.model.layout, observation, state.frame)
         estimate = self.predictor.update(state.estimate, self.modes.to_modes(frame - centre[:, None]), self.bias_gain)
         applied = frame[COMMANDS]
         lower, upper = (jnp.where(available, bound, applied) for bound in (self.limits.lower, self.limits.upper))
-        # Neighbours help a zone that is not ours to control only when it is short of pressure or too warm.
         dp, cat, lat = self.objective.setpoints
-        dp = jnp.where(available, dp, jnp.maximum(dp, frame[DP]))
-        cat = jnp.minimum(cat, jnp.where(available, state.aim + WARMING * self.model.period, frame[CAT]))
-        objective = self.objective._replace(setpoints=jnp.stack([dp, cat, lat]))
+        if economy := self.economy:
+            hottest = jnp.maximum(jnp.nan_to_num(observation.cat_max - frame[CAT]), 0)
+            ceiling = economy.cat - hottest - economy.bounds.clearance(frame, self.limits.rate[1])
+            dp, cat = economy.dp, state.aim + self.bias_gain * (ceiling - state.aim)
+        # Neighbours help a zone that is not ours to control only when it is short of pressure or too warm.
+        dp = jnp.where(available, dp, jnp.maximum(dp, frame[DP]) if economy is None else dp)
+        aim = jnp.minimum(cat, state.aim + WARMING * self.model.period)
+        if economy is None:
+            aim = jnp.where(available, aim, jnp.minimum(cat, frame[CAT]))
+        setpoints = jnp.stack([dp, aim, lat])
+        objective = self.objective._replace(
+            setpoints=setpoints.at[:2].add(-economy.offsets(applied)) if economy else setpoints
+        )
         limits = self.limits._replace(lower=lower, upper=upper)
         problem = Problem(self.modes, self.predictor, centre, estimate, objective, limits, applied, frame[EWT])
-        return state._replace(estimate=estimate, frame=frame, aim=cat), problem
+        if forecast := observation.forecast:
+            changes = jnp.nan_to_num(jnp.stack([forecast.load, forecast.ewt], axis=1))
+            in_modes = self.modes.to_modes(changes.reshape(-1, len(aim))).reshape(changes.shape)
+            problem = problem._replace(foreseen=self.predictor.foresee(in_modes))
+        if economy:
+            money = Partial(Economy.__call__, economy, objective, price=forecast and forecast.price)
+            problem = problem._replace(money=money)
+        return state._replace(estimate=estimate, frame=frame, aim=aim), problem
 
     def step(self, state: MpcState, observation: Observation) -> tuple[MpcState, Command, Info]:
         state, problem = self.problem(state, observation)
@@ -139,17 +160,6 @@ class Mpc(Controller):
         estimate = updated.predictor.take_over(state.estimate, self.predictor)
         return updated, state._replace(estimate=estimate, memory=Memory(ring, place, learner))  # type: ignore[return-value]
 
-    def _frame(self, observation: Observation, last: Array) -> Float[Array, "signal ahu"]:
-        seen = observation.rows[: len(FLOOR_SIGNALS)]
-        finite = jnp.isfinite(seen)
-
-        def patched() -> Array:
-            layout, known = self.model.layout, jnp.where(finite, seen, jnp.nan)
-            frame = fill(layout, known).at[CAT].set(fill_cat(layout, known[CAT], known[LAT]))
-            return jnp.where(jnp.isnan(frame), last, frame)
-
-        return jax.lax.cond(finite.all(), lambda: seen, patched)
-
 
 def _remember(memory: Memory, observation: Observation) -> Memory:
     seen = jnp.where(observation.available, observation.rows[: len(FLOOR_SIGNALS)], jnp.nan)
@@ -161,7 +171,10 @@ def _remember(memory: Memory, observation: Observation) -> Memory:
 
 def _prepare(mpc: Mpc) -> Mpc:
     predictor = Predictor.of(mpc.model, mpc.modes, mpc.horizon)
-    return replace(mpc, predictor=predictor, solver=mpc.solver.prepare(mpc.modes, predictor, mpc.objective))
+    solver = mpc.solver.prepare(mpc.modes, predictor, mpc.objective)
+    with jax.default_matmul_precision("highest"):
+        economy = mpc.economy and mpc.economy.prepare(mpc.modes, predictor, mpc.objective)
+    return replace(mpc, predictor=predictor, solver=solver, economy=economy)
 
 
 _prepared = jax.jit(_prepare)

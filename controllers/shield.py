@@ -1,7 +1,203 @@
-"""The floor's shield."""
+"""The floor's shield: a command passes only if a rate-limited backup can still keep CAT within its limits after it.
 
+docs/shield.md says what that guarantees, and under which assumptions.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from pydantic import Field
+
+from coldaisle.controllers.frames import frame_of
+from coldaisle.controllers.interface import Command, Controller, Info, Observation
+from coldaisle.identify import Arx
+from coldaisle.identify.arx import CAT, COMMANDS, DP, EWT, LAT
+from coldaisle.identify.envelope import Envelope, bias_gain
+from coldaisle.mpc import Limits
+from coldaisle.mpc.modes import Modes
+from coldaisle.mpc.prediction import Estimate, Predictor
+from coldaisle.mpc.reach import Outlook, Reach
+from coldaisle.traces import Source
+from coldaisle.traces.kpis import Targets
 from coldaisle.traces.schema import Section
+from coldaisle.twin import Layout
+
+# A zone's level of intervention: up to 1 it moves its valve, up to 2 its fan, and up to 3 its neighbours' valves.
+TOP_LEVEL = 3.0
+FINEST = 1 / 64  # of a level; under 0.2 % of full scale at the default rates
+ROUNDS = 12
+FORGETTING_SECONDS = 600.0  # of an error that broke its bound
+DP_RECOVERY = 0.3  # share of a shortfall below the DP limit that a fan must make up in each step
+
+
+class ShieldState(NamedTuple):
+    inner: Any
+    estimate: Estimate
+    frame: Float[Array, "signal ahu"]
+    surprise: Float[Array, " ahu"]  # the worst recent error of CAT, over its bound
+    promised: Float[Array, "step ahu"]  # K over the upper limit, at most, from the last command that was found safe
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Shielded(Controller):
+    """Wraps a controller. The backup for the upper limit holds the fans and opens the valves at their rate limit; the
+    one for the lower limit shuts them. The upper limit has the last word. Make one with `ShieldConfig.build`.
+    """
+
+    inner: Controller
+    limits: Limits
+    layout: Layout
+    modes: Modes
+    predictor: Predictor  # of one step
+    reach: Reach
+    cat_limits: Float[Array, " 2"]
+    dp: Float[Array, " 2"]  # limit, target
+    bias_gain: Array
+    forgetting: Array
+
+    def init(self, observation: Observation, key: Array) -> ShieldState:
+        centre = self.reach.centre[:, None]
+        frame = frame_of(self.layout, observation, centre)
+        estimate = self.predictor.start(self.modes.to_modes(frame - centre))
+        nothing = jnp.full((len(self.reach.bounds.residual), self.layout.ahus), -jnp.inf, frame.dtype)
+        return ShieldState(self.inner.init(observation, key), estimate, frame, jnp.zeros_like(frame[CAT]), nothing)
+
+    def look(self, state: ShieldState, observation: Observation) -> tuple[ShieldState, Outlook]:
+        """Take in an observation, and see what would follow if every command were held."""
+        frame = frame_of(self.layout, observation, state.frame)
+        in_modes = self.modes.to_modes(frame - self.reach.centre[:, None])
+        estimate = self.predictor.update(state.estimate, in_modes, self.bias_gain)
+        error = self.modes.to_ahus((estimate.bias - state.estimate.bias)[CAT, None])[0] / self.bias_gain
+        surprise = jnp.maximum(state.surprise * self.forgetting, abs(error) / self.reach.bounds.residual[0])
+        outlook = self.reach.outlook(self.modes, estimate, frame, surprise)
+        return state._replace(estimate=estimate, frame=frame, surprise=surprise), outlook
+
+    def backup(self, applied: Command, available: Array, command: Command, sign: int) -> Float[Array, "step+1 ahu"]:
+        """The moves of `command` and then of the backup that opens (+1) or shuts (-1) the valves."""
+        lower, upper, rate = (x[1] for x in self.limits)
+        ramp = command[1] + sign * rate * jnp.arange(len(self.reach.bounds.residual), dtype=rate.dtype)[:, None]
+        valve = jnp.clip(ramp, jnp.minimum(lower, command[1]), jnp.maximum(upper, command[1]))
+        return jnp.where(available, jnp.concatenate([valve - applied[1], command[:1] - applied[0]]), 0)
+
+    def step(self, state: ShieldState, observation: Observation) -> tuple[ShieldState, Command, Info]:
+        inner, asked, info = self.inner.step(state.inner, observation)
+        state, outlook = self.look(state._replace(inner=inner), observation)
+        frame, available = state.frame, observation.available
+        applied = frame[COMMANDS]
+        asked = self.limits.enforce(asked, applied)
+
+        # Below its limit, DP lets hot air into the aisle, and takes the floor far from what the model has seen.
+        dp = jnp.minimum(
+            outlook.dp, jnp.where(self.layout.around(available), jnp.inf, self.layout.around(frame[DP])).min(0)
+        )
+        least, resting = (self.dp[:, None] - dp) / self.reach.fan_gain
+        wanted = asked.at[0].max(applied[0] + jnp.where(least > 0, DP_RECOVERY, 1) * least)
+        wanted = self.limits.enforce(wanted, applied)
+        resting = self.limits.enforce(applied.at[0].add(resting), applied)[0]
+
+        # Air cannot be colder than the water, so a warm-water floor is spared the search.
+        wanted = jax.lax.cond(
+            jnp.minimum(frame[EWT], frame[LAT]).min() < self.cat_limits[0],
+            lambda: self._least_change(outlook, applied, available, wanted, wanted[0], -1)[0],
+            lambda: wanted,
+        )
+        hottest = jnp.where(observation.valid[CAT].any(), jnp.nan_to_num(observation.cat_max - frame[CAT]), jnp.nan)
+        outlook = outlook._replace(cat=outlook.cat + jnp.maximum(hottest, 0))
+        command, excess = self._least_change(outlook, applied, available, wanted, resting, 1)
+        source = jnp.where((abs(command - asked) > 1e-6).any(0), Source.SHIELD, info.source)
+        # Each step's bounds allow for a fresh worst case. Where even the backup fails that, the last promise stands
+        # for as long as CAT keeps within it.
+        safe, later = (excess <= 0).all(0), jnp.roll(state.promised.at[0].set(-jnp.inf), -1, axis=0)
+        kept = frame[CAT] + hottest - self.cat_limits[1] <= state.promised[0]
+        lost = ~(safe | kept) | (frame[CAT] < self.cat_limits[0])
+        promised = jnp.where(safe, excess, jnp.where(kept, later, -jnp.inf))
+        return (
+            state._replace(promised=promised),
+            command,
+            info._replace(source=jnp.where(lost, Source.NO_SAFE_ACTION, source)),
+        )
+
+    def refresh(self, state: ShieldState) -> tuple[Self, ShieldState]:
+        """The shield's own model stays as it was approved, since its bounds are that model's."""
+        inner, inner_state = self.inner.refresh(state.inner)
+        return replace(self, inner=inner), state._replace(inner=inner_state)
+
+    def _least_change(
+        self, outlook: Outlook, applied: Command, available: Array, wanted: Command, fan: Array, sign: int
+    ) -> tuple[Command, Float[Array, "step ahu"]]:
+        """The command nearest `wanted` that keeps one limit, or else the backup; and how far past it CAT can go.
+
+        Each unsafe zone raises its level by what the model says it needs, until the whole floor checks as safe.
+        """
+        goal = jnp.stack([fan, self.limits.window(applied)[(sign + 1) // 2][1]])
+
+        def command_at(level: Array) -> Command:
+            valve = jnp.maximum(level, self.layout.around(level).max(0) - 2)
+            return wanted + jnp.clip(jnp.stack([level - 1, valve]), 0, 1) * (goal - wanted)
+
+        def excess_at(level: Array) -> Float[Array, "step ahu"]:
+            moves = self.backup(applied, available, command_at(level), sign)
+            side = (sign + 1) // 2
+            excess = sign * (self.reach.interval(self.modes, outlook, moves)[side] - self.cat_limits[side])
+            return jnp.where(jnp.isnan(excess), 1e3, excess)  # what cannot be shown to be safe is not
+
+        def unsettled(carry: tuple[Array, Array, Array]) -> Array:
+            level, excess, rounds = carry
+            return ((excess > 0) & (level < TOP_LEVEL)).any() & (rounds < ROUNDS)
+
+        def raise_level(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            level, excess, rounds = carry
+            span = self.backup(applied, available, goal, sign) - self.backup(applied, available, wanted, sign)
+            relief = -sign * jnp.matmul(self.reach.forced[-1, :, :-1], span[:-1], precision="highest")
+            needed = (excess / jnp.maximum(relief, 1e-3)).max(0) + FINEST
+            # That is the need if all zones moved together. Alone, one needs more, so later rounds stride out.
+            raised = jnp.minimum(level + needed * (1 + rounds / 2), jnp.floor(level) + 1)
+            raised = jnp.where(rounds == ROUNDS - 1, TOP_LEVEL, jnp.minimum(raised, TOP_LEVEL))
+            level = jnp.where(needed > FINEST, raised, level)
+            return level, excess_at(level), rounds + 1
+
+        level = jnp.zeros_like(fan)
+        level, excess, _ = jax.lax.while_loop(unsettled, raise_level, (level, excess_at(level), jnp.float32(0)))
+        return command_at(level), excess
 
 
 class ShieldConfig(Section):
-    """The `[shield]` table."""
+    """The `[shield]` table: the bounds that it assumes, beside the model's own held-out errors."""
+
+    load_step: float = Field(0.2, ge=0, le=5, description="largest change of load within 12 minutes, as a share")
+    water_step: float = Field(0.5, ge=0, le=20, description="K, likewise for the entering water")
+    sensor_error: float = Field(0.1, ge=0, le=5, description="K by which the hottest CAT sensor may read wrong")
+    gain_error: float = Field(0.4, ge=0, le=0.9, description="share by which a move's effect may be misjudged")
+    cat_floor: float = Field(18.0, ge=0, le=45, description="°C, the lower limit; at most 3 K under the target counts")
+
+    def reach(self, model: Arx, envelope: Envelope) -> tuple[Modes, Predictor, Reach]:
+        modes, assumed = Modes.of(model.layout), (self.load_step, self.water_step, self.sensor_error, self.gain_error)
+        return modes, *_prepared(model, modes, envelope, np.array(assumed, np.float32))
+
+    def build(self, inner: Controller, model: Arx, envelope: Envelope, targets: Targets, limits: Limits) -> Shielded:
+        def numbers(*values: float) -> np.ndarray:
+            return np.array(values, np.float32).squeeze()
+
+        return Shielded(
+            inner,
+            limits,
+            model.layout,
+            *self.reach(model, envelope),
+            numbers(min(self.cat_floor, targets.cat - 3), targets.cat_limit),
+            numbers(targets.dp_limit, targets.dp),
+            numbers(bias_gain(model.period)),
+            numbers(1 - bias_gain(model.period, FORGETTING_SECONDS)),
+        )
+
+
+@jax.jit
+def _prepared(model: Arx, modes: Modes, envelope: Envelope, assumed: Array) -> tuple[Predictor, Reach]:
+    with jax.default_matmul_precision("highest"):
+        predictor = Predictor.of(model, modes, len(envelope.bound))
+        reach = Reach.of(model, predictor, envelope, assumed)
+    return Predictor(predictor.one_step, predictor.free[:, :0], predictor.forced[:, :0]), reach

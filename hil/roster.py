@@ -5,30 +5,38 @@ from pathlib import Path
 import numpy as np
 
 from coldaisle.controllers import Controller, Minimum, Mpc, Pid, RandomWalk
+from coldaisle.controllers.yardsticks import CatPi, TrimRespond
 from coldaisle.hil.site import Site
 from coldaisle.identify import Arx, Fit, read_model
 from coldaisle.identify.fit import no_change_model
-from coldaisle.mpc import Adam, Exact, Solver
+from coldaisle.mpc import Adam, Exact, Sequential, Solver
 from coldaisle.traces import InputError, RunError
 
-NAMES = ("explore", "pid", "mpc", "minimum")
+NAMES = ("explore", "pid", "mpc", "minimum", "cat-pi", "trim-respond")
 
 
 def make_pid(site: Site) -> Pid:
     return site.pid.build(site.targets, site.limits.build(site.ahus), site.graph, site.period)
 
 
-def make_mpc(site: Site, model: Arx, solver: str | Solver | None = None) -> Mpc:
-    """MPC with the site's weights. The model is taken as it is; `approved` checks one."""
-    config, limits = site.mpc, site.limits.build(site.ahus)
+def make_mpc(site: Site, model: Fit | Arx, solver: str | Solver | None = None) -> Mpc:
+    """MPC with the site's objective. The model is taken as it is; `approved` checks one."""
+    fit = model if isinstance(model, Fit) else Fit.unscored(model)
+    config, limits, economy = site.mpc, site.limits.build(site.ahus), None
+    if config.objective == "economic":
+        bounds = site.shield.reach(fit.model, fit.trusted)[-1].bounds
+        economy = config.economy(site.targets, site.costs, fit.trusted, bounds)
     solver = solver or config.solver
     if isinstance(solver, str):
         solver = Adam() if solver == "adam" else Exact()
-    objective = config.objective(site.targets, site.pid.lat_offset, limits, site.graph)
-    return Mpc.build(model, objective, limits, solver, make_pid(site), config.horizon, config.bias_time, config.learn)
+    if economy and isinstance(solver, Exact):
+        solver = Sequential(solver)
+    weights = config.tracking(site.targets, site.pid.lat_offset, limits, site.graph)
+    settings = config.horizon, config.bias_time, config.learn
+    return Mpc.build(fit.model, weights, limits, solver, make_pid(site), *settings, economy)
 
 
-def approved(site: Site, model: Fit | str | Path) -> Arx:
+def approved(site: Site, model: Fit | str | Path) -> Fit:
     """The model, if it is of this floor and fit for control."""
     origin, fit = ("the model", model) if isinstance(model, Fit) else (model, read_model(model))
     found = fit.model
@@ -43,11 +51,15 @@ def approved(site: Site, model: Fit | str | Path) -> Arx:
         raise InputError(f"{origin}: has a step of {found.period:g} s, and the site {site.period:g} s; fit it again")
     if fit.refusals:
         raise RunError(f"{origin} is refused for control: {'; '.join(fit.refusals)}. Explore for longer or more widely")
-    return found
+    return fit
 
 
-def guarded(site: Site, controller: Controller, exploring: bool = False) -> Controller:
-    return site.guard.build(controller, site.targets, site.limits, site.graph, site.period, exploring)
+def protected(site: Site, controller: Controller, fit: Fit | None, live: bool = False) -> Controller:
+    """Behind the shield or, with no model, behind the guard, which on a `live` floor keeps to the exploration range."""
+    if fit is None:
+        exploring = isinstance(controller, RandomWalk)
+        return site.guard.build(controller, site.targets, site.limits, site.graph, site.period, exploring, live)
+    return site.shield.build(controller, fit.model, fit.trusted, site.targets, site.limits.build(site.ahus))
 
 
 def make_controller(
@@ -58,23 +70,31 @@ def make_controller(
     guard: bool = True,
     live: bool = False,
 ) -> Controller:
-    """A built-in controller by name, or your own, behind the guard. Exploration is always guarded."""
-    if not isinstance(controller, str):
-        return guarded(site, controller) if guard else controller
-    match controller.strip().lower():
+    """A built-in controller by name, or your own. It is `protected` unless `guard` is off; exploration always is."""
+    fit = None if model is None else approved(site, model)
+    if isinstance(controller, str):
+        controller = _named(site, controller.strip(), fit, solver)
+    return protected(site, controller, fit, live) if guard or isinstance(controller, RandomWalk) else controller
+
+
+def _named(site: Site, name: str, fit: Fit | None, solver: str | Solver | None) -> Controller:
+    match name.lower():
         case "explore":
-            return guarded(site, RandomWalk(site.limits.build(site.ahus, exploring=True)), exploring=True)
+            return RandomWalk(site.limits.build(site.ahus, exploring=True))
         case "pid":
-            return make_controller(site, make_pid(site), guard=guard)
+            return make_pid(site)
         case "minimum":
-            return make_controller(site, Minimum(site.limits.build(site.ahus)), guard=guard)
-        case "mpc" if model is None:
-            raise InputError("the mpc controller needs --model; `commission` and `identify` write one")
-        case "mpc" if model is not None:
-            return make_controller(site, make_mpc(site, approved(site, model), solver), guard=guard)
-    raise InputError(f"there is no controller '{controller}'; choose from {', '.join(NAMES)}")
+            return Minimum(site.limits.build(site.ahus))
+        case "cat-pi" | "trim-respond" as yardstick:
+            kind = CatPi if yardstick == "cat-pi" else TrimRespond
+            return kind.build(site.pid, site.targets, site.limits.build(site.ahus), site.graph, site.period)
+        case "mpc":
+            if fit is None:
+                raise InputError("the mpc controller needs --model; `commission` and `identify` write one")
+            return make_mpc(site, fit, solver)
+    raise InputError(f"there is no controller '{name}'; choose from {', '.join(NAMES)}")
 
 
 def rehearsal(site: Site, solver: str | Solver | None = None) -> Controller:
     """The site's MPC with a blank model. Compiling it compiles the one that a fit will give."""
-    return guarded(site, make_mpc(site, no_change_model(site.graph, site.period), solver))
+    return make_controller(site, "mpc", Fit.unscored(no_change_model(site.graph, site.period)), solver)

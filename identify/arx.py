@@ -54,13 +54,17 @@ class Arx:
         return self.hops > 1
 
     def forecast(
-        self, frames: Float[np.ndarray, "row window signal ahu"]
+        self, frames: Float[np.ndarray, "row window signal ahu"], bias: Values = 0.0
     ) -> Float[np.ndarray, "step window output ahu"]:
-        """Run on from the first `lags` rows of each window, taking only the inputs from the later ones."""
+        """Run on from the first `lags` rows of each window, taking only the inputs from the later ones.
+
+        `bias`, `[window, output, ahu]`, is added to every step.
+        """
         outputs, deviations = len(self.weights), frames - self.centre[:, None]
         past = [channels(self.layout, row, self.hops) for row in deviations[: self.lags]]
+        offset = self.intercept + bias
         for row in deviations[self.lags :]:
-            row[:, :outputs] = self.intercept + sum(self.weights[:, k] @ past[-1 - k] for k in range(self.lags))
+            row[:, :outputs] = offset + sum(self.weights[:, k] @ past[-1 - k] for k in range(self.lags))
             past = [*past[1:], channels(self.layout, row, self.hops)]
         return deviations[self.lags :, :, :outputs] + self.centre[:outputs, None]
 

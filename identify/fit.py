@@ -7,6 +7,7 @@ import numpy as np
 
 from coldaisle.identify.arx import FLOOR_SIGNALS, Arx
 from coldaisle.identify.checks import refusals
+from coldaisle.identify.envelope import Envelope, measure
 from coldaisle.identify.least_squares import LeastSquares
 from coldaisle.identify.recording import Recording
 from coldaisle.identify.scoring import Score, score_rows
@@ -32,6 +33,20 @@ class Fit(NamedTuple):
     held_out: Score
     refusals: list[str]  # why it must not control a floor; empty if it may
     spikes: int = 0  # stray readings that were left out
+    envelope: Envelope | None = None  # of a floor's model
+
+    @staticmethod
+    def unscored(model: Arx) -> "Fit":
+        """A bare model. Its training error stands in for the held-out one, and is taken to treble in 12 steps."""
+        rmse = {
+            name: {1: x, 12: 3 * x} for name, x in zip(model.outputs, np.asarray(model.sigma).tolist(), strict=True)
+        }
+        return Fit(model, Score(rmse, {}, 0), [])
+
+    @property
+    def trusted(self) -> Envelope:
+        """The envelope, or a stand-in from the scores if none was measured, as in a file of format version 1."""
+        return self.envelope or Envelope.of_score(self.model, self.held_out)
 
 
 def floor_predictors(present: Sequence[bool]) -> np.ndarray:
@@ -113,6 +128,8 @@ def _fit(problem: LeastSquares) -> Fit:
                 f"{trace.origin}: only {examples:.0f} examples of {name} have {problem.lags + 1} complete, evenly "
                 "spaced rows; record for longer, leave out empty signals, or import again with --period"
             )
-    problem.add(max(problem.recording.split(TRAINING_SHARE, rows) - problem.lags, 0), rows)
+    split = problem.recording.split(TRAINING_SHARE, rows)
+    envelope = measure(problem.solve(), problem.recording, split) if problem.recording.layout else None
+    problem.add(max(split - problem.lags, 0), rows)
     model = problem.solve()
-    return Fit(model, held_out, refusals(model, held_out), len(problem.recording.spikes))
+    return Fit(model, held_out, refusals(model, held_out), len(problem.recording.spikes), envelope)

@@ -4,8 +4,11 @@ import json
 from dataclasses import fields
 from pathlib import Path
 
+import numpy as np
+
 from coldaisle.identify.arx import Arx
 from coldaisle.identify.checks import refusals
+from coldaisle.identify.envelope import Envelope
 from coldaisle.identify.fit import Fit
 from coldaisle.identify.scoring import Score
 from coldaisle.traces.files import create_hdf5, open_hdf5, replacing
@@ -24,6 +27,8 @@ def write_model(fit: Fit, path: str | Path, *, force: bool = False) -> None:
             file[name] = getattr(model, name)
         for name, array in model.layout._asdict().items():
             file[f"layout/{name}"] = array
+        for name, array in (fit.envelope._asdict() if fit.envelope else {}).items():
+            file[f"envelope/{name}"] = array
 
 
 def read_model(path: str | Path) -> Fit:
@@ -42,7 +47,13 @@ def read_model(path: str | Path) -> Fit:
             for key in ("rmse", "no_change_rmse")
         )
         held_out = Score(rmse, no_change, stored["windows"])
-        return Fit(model, held_out, refusals(model, held_out), int(file.attrs["spikes"]))
+        fit = Fit(model, held_out, refusals(model, held_out), int(file.attrs["spikes"]))
+        if "envelope" not in file:
+            return fit
+        envelope = Envelope._make(file["envelope"][name][()] for name in Envelope._fields)
+        if any(a.shape != b.shape or np.isnan(a).any() for a, b in zip(envelope, fit.trusted, strict=True)):
+            raise ValueError("the envelope has the wrong shape, or a gap")
+        return fit._replace(envelope=envelope)
 
 
 def _check_shapes(model: Arx) -> None:

@@ -11,13 +11,13 @@ from jaxtyping import Array, Float
 from coldaisle.mpc.modes import Modes
 from coldaisle.mpc.objective import Tracking, Trajectory
 from coldaisle.mpc.prediction import Predictor
-from coldaisle.mpc.problem import Plan, Problem, Solution, Solver
+from coldaisle.mpc.problem import Plan, Problem, Solution, Solver, next_start
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Adam(Solver):
-    """Minimises `cost`, or the tracking cost if that is None, from last step's plan.
+    """Minimises `cost`, or the site's objective if that is None, from last step's plan.
 
     Lazic et al. meet the limits by writing each move as `rate * tanh(z)` inside a clip. Both have flat regions in
     which a warm start sticks, so here Adam works on the commands themselves, and each iterate is made feasible.
@@ -43,8 +43,8 @@ class Adam(Solver):
     def solve(self, problem: Problem, warm: Plan) -> tuple[Solution, Plan]:
         import optax  # slow to import, and the exact solver does without it
 
-        cost = problem.objective if self.cost is None else self.cost
-        slope = jax.grad(lambda plan: cost(problem.predict(plan)))
+        cost = self.cost
+        slope = jax.grad(problem.cost if cost is None else lambda plan: cost(problem.predict(plan)))
         optimiser = optax.adam(
             lambda count: self.first_step * (self.last_step / self.first_step) ** (count / self.iterations),
             b1=0.7,
@@ -58,7 +58,5 @@ class Adam(Solver):
 
         start = problem.feasible(warm)
         plan, _ = jax.lax.fori_loop(0, self.iterations, iterate, (start, optimiser.init(start)))
-        solved = jnp.isfinite(plan).all()
-        return Solution(plan, solved, jnp.int32(self.iterations)), jnp.where(
-            solved, jnp.concatenate([plan[1:], plan[-1:]]), problem.applied
-        )
+        solution = Solution(plan, jnp.isfinite(plan).all(), jnp.int32(self.iterations))
+        return solution, next_start(problem, solution)

@@ -1,13 +1,17 @@
 """The `[mpc]` table."""
 
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from coldaisle.identify.arx import CAT, DP
+from coldaisle.identify.envelope import Envelope
+from coldaisle.mpc.economy import Economy, Ratings
 from coldaisle.mpc.limits import Limits
 from coldaisle.mpc.objective import Tracking
-from coldaisle.traces.kpis import Targets
+from coldaisle.mpc.reach import Bounds
+from coldaisle.traces.kpis import Costs, Targets
 from coldaisle.traces.schema import Section
 from coldaisle.twin import Layout
 
@@ -15,6 +19,11 @@ from coldaisle.twin import Layout
 class MpcConfig(Section):
     """Errors are measured in bands (`[targets]`), so a weight of 1 makes the edge of either band cost 1."""
 
+    objective: Literal["tracking", "economic"] = Field(
+        "tracking", description="tracking holds the targets; economic spends least within the limits"
+    )
+    cat_margin: float = Field(1.0, ge=-10, le=50, description="economic: held-out RMS errors kept clear of the limit")
+    dp_margin: float = Field(1.5, ge=-10, le=50)
     solver: Literal["exact", "adam"] = "exact"
     horizon: int = Field(12, ge=2, le=96, description="steps")
     dp_weight: float = Field(1.0, ge=0)
@@ -29,14 +38,34 @@ class MpcConfig(Section):
     bias_time: float = Field(150.0, gt=0, description="s over which the model's recent error is averaged")
     learn: bool = Field(True, description="update the model during control")
 
-    def objective(self, targets: Targets, lat_offset: float, limits: Limits, layout: Layout) -> Tracking:
+    def tracking(self, targets: Targets, lat_offset: float, limits: Limits, layout: Layout) -> Tracking:
         temperature = targets.cat_band**-2
+        economic = self.objective == "economic"  # money then takes the place of effort, and LAT is free
         numbers = (
             np.outer([targets.dp, targets.cat, lat_offset], np.ones(layout.ahus)),
             limits.lower,
-            [self.dp_weight * targets.dp_band**-2, self.cat_weight * temperature, self.lat_weight * temperature],
-            [self.fan_effort, self.valve_effort],
+            [
+                self.dp_weight * targets.dp_band**-2,
+                self.cat_weight * temperature,
+                0 if economic else self.lat_weight * temperature,
+            ],
+            [1e-3, 1e-3] if economic else [self.fan_effort, self.valve_effort],
             [self.fan_smoothness, self.valve_smoothness],
             [self.fan_evenness, self.valve_evenness],
         )
         return Tracking._make([*(np.asarray(x, np.float32) for x in numbers), layout])
+
+    @model_validator(mode="after")
+    def _limits_have_weight(self) -> Self:
+        if self.objective == "economic" and not (self.dp_weight and self.cat_weight):
+            raise ValueError(
+                "the economic objective keeps its limits through dp_weight and cat_weight; raise both above 0"
+            )
+        return self
+
+    def economy(self, targets: Targets, costs: Costs, envelope: Envelope, bounds: Bounds) -> Economy:
+        """DP answers within a step, so its margin comes from the error one step ahead; CAT's from that after four."""
+        dp = targets.dp_limit + self.dp_margin * envelope.rmse[0, DP]
+        cat = targets.cat_limit - self.cat_margin * envelope.rmse[3, CAT]
+        ratings = Ratings._make(np.float32(getattr(costs, name)) for name in Ratings._fields)
+        return Economy(ratings, np.float32(dp), np.float32(cat), bounds)

@@ -126,29 +126,37 @@ class Exact(Solver):
         cost = problem.objective
         setpoints = cost.setpoints - problem.centre[:3, None] + jnp.array([0.0, 0, 1])[:, None] * problem.ewt
         wanted = problem.modes.to_modes(jnp.concatenate([setpoints, problem.applied - cost.least]))
-        return per_mode(self.factors.gradient, jnp.concatenate([problem.estimate.flat(), wanted]))
+        gradient = per_mode(self.factors.gradient, jnp.concatenate([problem.estimate.flat(), wanted]))
+        if problem.foreseen is None:
+            return gradient
+        weights = jnp.tile(jnp.append(cost.tracking, 0), len(gradient) // 2)[:, None]
+        return gradient + per_mode(problem.predictor.forced.swapaxes(1, 2), weights * problem.foreseen)
 
     def solve(self, problem: Problem, warm: Rows) -> tuple[Solution, Rows]:
+        solution, multipliers = self.minimise(problem, self.gradient(problem), warm)
+        return solution, shifted(multipliers)
+
+    def minimise(self, problem: Problem, gradient: Float[Array, "plan mode"], warm: Rows) -> tuple[Solution, Rows]:
+        """Solve for any g. Returns the multipliers too."""
         assert self.factors is not None
         factors, modes, (_, size, ahus) = self.factors, problem.modes, warm.shape
-        gradient = self.gradient(problem)
         lowest, highest = ((bound - problem.applied).reshape(size, ahus) for bound in problem.bounds(size // 2))
         rate = jnp.tile(problem.limits.rate, (size // 2, 1))
         lower, upper = jnp.stack([lowest, -rate]), jnp.stack([highest, rate])
 
-        def minimise(inverse: Array, pull: Rows) -> Array:
+        def lowest_point(inverse: Array, pull: Rows) -> Array:
             return modes.to_ahus(per_mode(inverse, modes.to_modes(_gathered(pull)) - gradient))
 
         # In Douglas-Rachford form one array, s = z + y / penalty, holds both the clipped rows z and the multipliers y.
         def iterate(carry: tuple[Array, Rows, Array, Array]) -> tuple[Array, Rows, Array, Array]:
             _, s, _, count = carry
             z = jnp.clip(s, lower, upper)
-            x = minimise(factors.damped_inverse, factors.penalty * (2 * z - s))
+            x = lowest_point(factors.damped_inverse, factors.penalty * (2 * z - s))
             residual = _rows(x) - z
             return x, s + RELAXATION * residual, _largest(residual), count + 1
 
         # Start from the minimum under last step's multipliers. While no limit binds, that is already the answer.
-        x = minimise(factors.inverse, -warm)
+        x = lowest_point(factors.inverse, -warm)
         s = _rows(x) + warm / factors.penalty
         start = x, s, _largest(_rows(x) - jnp.clip(s, lower, upper)), jnp.int32(0)
         x, s, residual, count = jax.lax.while_loop(
@@ -159,6 +167,10 @@ class Exact(Solver):
         x = jnp.where(held[0] != s[0], held[0], x)  # a command that is held at a limit sits exactly on it
         first = jnp.where(held[1, :2] != s[1, :2], held[1, :2], x[:2])
         plan = problem.applied + jnp.concatenate([first, x[2:]]).reshape(-1, 2, ahus)
-        # A ramp moves one step along the horizon each period, while a saturated actuator looks the same as before.
-        on_range, on_rate = jnp.where(solved, factors.penalty * (s - held), 0)
-        return Solution(plan, solved, count), jnp.stack([on_range, jnp.concatenate([on_rate[2:], on_rate[-2:]])])
+        return Solution(plan, solved, count), jnp.where(solved, factors.penalty * (s - held), 0)
+
+
+def shifted(multipliers: Rows) -> Rows:
+    """A ramp moves one step along the horizon each period, while a saturated actuator looks the same as before."""
+    on_range, on_rate = multipliers
+    return jnp.stack([on_range, jnp.concatenate([on_rate[2:], on_rate[-2:]])])

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from coldaisle.identify.arx import COMMANDS, STATES, Arx
+from coldaisle.identify.arx import COMMANDS, EWT, LOAD, STATES, Arx
 from coldaisle.mpc.modes import Modes, per_mode
 
 
@@ -73,6 +73,15 @@ class Predictor(NamedTuple):
         history = jnp.where(newest_commands, frame, estimate.history)
         error = frame[STATES] - self._expect(history) - estimate.bias
         return Estimate(jnp.concatenate([frame[None], history[:-1]]), estimate.bias + gain * error)
+
+    def foresee(self, changes: Float[Array, "step 2 mode"]) -> Float[Array, "future mode"]:
+        """What coming changes of load and EWT, from their values now, add to the states."""
+        steps, _, modes = changes.shape
+        response = self.free[:, :, LOAD : EWT + 1].reshape(modes, steps, -1, 2).transpose(1, 2, 3, 0)
+        increments = jnp.diff(changes, axis=0, prepend=0)
+        late = np.subtract.outer(np.arange(steps), np.arange(steps))
+        since = jnp.where((late >= 0)[..., None, None], increments[np.maximum(late, 0)], 0)
+        return (response * since[:, :, None]).sum((1, 3)).reshape(-1, modes)
 
     def take_over(self, estimate: Estimate, former: "Predictor") -> Estimate:
         """Shift the bias so that a change of model does not change the next prediction."""

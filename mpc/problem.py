@@ -1,5 +1,6 @@
 """The horizon problem that both solvers solve, and what they give back."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
@@ -24,12 +25,19 @@ class Problem(NamedTuple):
     limits: Limits
     applied: Float[Array, "2 ahu"]
     ewt: Float[Array, " ahu"]
+    foreseen: Float[Array, "future mode"] | None = None  # what forecast changes of load and water add to the states
+    money: Callable[[Trajectory], Array] | None = None  # the economic cost, which takes the place of `objective`
+
+    def cost(self, plan: Plan) -> Array:
+        return (self.money or self.objective)(self.predict(plan))
 
     def predict(self, plan: Plan) -> Trajectory:
         """The ARX rollout under `plan`. It is differentiable."""
         steps, _, ahus = plan.shape
         change = self.modes.to_modes((plan - self.applied).reshape(-1, ahus))
         future = per_mode(self.predictor.free, self.estimate.flat()) + per_mode(self.predictor.forced, change)
+        if self.foreseen is not None:
+            future += self.foreseen
         states = self.modes.to_ahus(future).reshape(steps, -1, ahus) + self.centre[:4, None]
         return Trajectory._make([*states.swapaxes(0, 1), plan, self.applied, self.ewt])
 
@@ -50,6 +58,11 @@ class Solution(NamedTuple):
     plan: Plan
     solved: Bool[Array, ""]
     iterations: Int[Array, ""]
+
+
+def next_start(problem: Problem, solution: Solution) -> Plan:
+    """What is left of a plan at the next step."""
+    return jnp.where(solution.solved, jnp.concatenate([solution.plan[1:], solution.plan[-1:]]), problem.applied)
 
 
 class Solver(Protocol):

@@ -1,0 +1,87 @@
+"""How far a floor's model can be trusted: its largest held-out errors, and the ranges that it has seen."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from coldaisle.identify.arx import Arx
+from coldaisle.identify.recording import Block, Recording, throughout
+from coldaisle.identify.scoring import Score
+from coldaisle.twin.layout import Values
+
+SECONDS_AHEAD, FEWEST_STEPS, MOST_STEPS = 750.0, 4, 60
+BIAS_SECONDS = 150.0  # over which the model's recent error is averaged, to be added to each predicted step
+MAX_WINDOWS = 24_000  # rows times AHUs; a longer recording is judged on evenly spaced blocks
+RARE = 1e-3  # share of values beyond each end of a range, and of errors beyond a bound: a logger's glitches
+BOUND_IN_RMSE = 4.0
+
+
+class Envelope(NamedTuple):
+    """Errors are those of a forecast that is corrected by the model's recent error, as the controllers' are."""
+
+    rmse: Float[Values, "step output"]
+    bound: Float[Values, "step output"]  # never falls from one step to the next
+    seen: Float[Values, "2 signal"]  # lowest and highest; infinite where that is not known
+
+    @staticmethod
+    def of_score(model: Arx, held_out: Score) -> "Envelope":
+        """A cautious stand-in where there are no residuals to go by: from the RMSE at the steps that were scored."""
+        steps = np.arange(1, steps_ahead(model.period) + 1)
+        scored = [held_out.rmse.get(name, {1: 0.0}) for name in model.outputs]
+        rmse = np.stack([np.interp(steps, list(errors), list(errors.values())) for errors in scored], axis=1)
+        unknown = np.outer([-np.inf, np.inf], np.ones(len(model.signals)))
+        return Envelope(rmse, BOUND_IN_RMSE * np.maximum.accumulate(rmse), unknown)
+
+
+def steps_ahead(period: float) -> int:
+    return min(max(math.ceil(SECONDS_AHEAD / period), FEWEST_STEPS), MOST_STEPS)
+
+
+def bias_gain(period: float, seconds: float = BIAS_SECONDS) -> float:
+    return -math.expm1(-period / seconds)
+
+
+def measure(model: Arx, recording: Recording, split: int) -> Envelope:
+    """The errors from row `split` on of a model that saw only the rows before it, and the ranges of all rows."""
+    rows, steps = len(recording.trace.time), steps_ahead(model.period)
+    lead = model.lags + min(math.ceil(2 * BIAS_SECONDS / model.period), MOST_STEPS)
+
+    def blocks(start: int, ahead: int) -> list[Block]:
+        stride = math.ceil((rows - start) * recording.ahus / MAX_WINDOWS)
+        return list(recording.blocks(start, rows, lead, stride, ahead))
+
+    errors = np.concatenate(
+        [_errors(model, block, lead, steps) for block in blocks(max(split - lead, 0), steps - 1)], 2
+    )
+    counts = (~np.isnan(errors)).sum(2)
+    ranked = np.sort(np.nan_to_num(errors), axis=2)
+    rmse = np.sqrt((ranked**2).sum(2) / np.maximum(counts, 1))
+    largest = np.take_along_axis(ranked, -1 - (RARE * counts).astype(int)[..., None], 2)[..., 0]
+    # A short recording has few windows, whose largest error says too little.
+    bound = np.maximum.accumulate(np.maximum(largest, BOUND_IN_RMSE * rmse))
+    frames = np.concatenate([block.frames for block in blocks(0, 0)]).swapaxes(0, 1)
+    seen = [np.quantile(x, [RARE, 1 - RARE]) if len(x) else [0, 0] for x in (x[~np.isnan(x)] for x in frames)]
+    return Envelope(np.maximum.accumulate(rmse), bound, np.transpose(seen))
+
+
+def _errors(model: Arx, block: Block, lead: int, steps: int) -> Float[np.ndarray, "step output example"]:
+    """The size of each window's errors; NaN where it crosses a gap. The first `lead` rows only settle the bias."""
+    lags, outputs, gain = model.lags, len(model.outputs), bias_gain(model.period)
+    frames, rows = np.nan_to_num(block.frames).astype(np.float32), len(block.frames)
+    whole = ~np.isnan(block.frames).any(1, keepdims=True) & block.selected & block.measured[:, :outputs]
+    whole[1:] &= (np.diff(block.run) == 0)[:, None, None]
+
+    following = model.forecast(np.stack([frames[k : rows - lags + k] for k in range(lags + 1)]))[0]
+    bias = np.where(throughout(whole, lags + 1), frames[lags:, :outputs] - following, 0)
+    for row in range(1, len(bias)):
+        bias[row] = bias[row - 1] + gain * (bias[row] - bias[row - 1])
+
+    first, windows = lead - lags, rows - lead - steps + 1
+    stacked = np.stack([frames[first + k : first + k + windows] for k in range(lags + steps)])
+    with np.errstate(over="ignore", invalid="ignore"):  # an unstable model may overflow
+        predicted = model.forecast(stacked, bias[first - 1 : first - 1 + windows])
+    unbroken = np.logical_and.accumulate([whole[first + k : first + k + windows] for k in range(lags + steps)])
+    errors = np.where(unbroken[lags:], np.minimum(abs(predicted - stacked[lags:, :, :outputs]), 1e6), np.nan)
+    return errors.swapaxes(1, 2).reshape(steps, outputs, -1)

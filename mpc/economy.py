@@ -1,0 +1,76 @@
+"""The economic objective: the money that fans and pumps cost, with CAT and DP as limits."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from coldaisle.mpc.exact import quadratic
+from coldaisle.mpc.modes import Modes
+from coldaisle.mpc.objective import Tracking, Trajectory
+from coldaisle.mpc.prediction import Predictor
+from coldaisle.mpc.reach import Bounds
+from coldaisle.traces.ledger import floor_power
+from coldaisle.twin.layout import Values
+
+CHEAPEST = 0.1  # share of the horizon's highest price below which power counts as no cheaper
+SAG = 0.25  # bands by which money may pull a state past its aim, with both commands at TYPICAL
+TYPICAL = 0.65
+
+
+class Ratings(NamedTuple):
+    fan_power: Values
+    water_flow: Values
+    pumping: Values
+
+    def power(self, commands: Float[Array, "... 2 ahu"]) -> Float[Array, "... ahu"]:
+        """kW."""
+        fans, water = floor_power({"fan_command": commands[..., 0, :], "valve_command": commands[..., 1, :]}, self)
+        return fans + self.pumping * water
+
+    def marginal(self, commands: Float[Array, "2 ahu"]) -> Float[Array, "2 ahu"]:
+        return jax.grad(lambda u: self.power(u).sum())(commands)
+
+
+class Economy(NamedTuple):
+    """Minimises, summed over steps and AHUs,
+
+        thrift price power(u) + weight (DP under its aim)² + weight (CAT over its aim)² + smoothness and evenness
+
+    Money pulls a state a little past such a soft limit. How far is known (`sag`), and the aims are moved in by as
+    much, so that a steady floor rests on `dp` and on the ceiling of CAT.
+    """
+
+    ratings: Ratings
+    dp: Values  # the limit and its margin
+    cat: Values  # the limit, less the margin for tracking; the shield's clearance comes off at each step
+    bounds: Bounds
+    thrift: Values = 0.0
+    sag: Float[Values, "2 2"] | None = None  # DP and CAT, per kW of marginal power of the fan and of the valve
+
+    def prepare(self, modes: Modes, predictor: Predictor, weights: Tracking) -> "Economy":
+        """Find the offsets from the aims at which the first move is nil, with all AHUs alike."""
+        together = Predictor._make(x[-1:] for x in predictor)
+        hessian = quadratic(modes._replace(eigenvalues=modes.eigenvalues[-1:]), together, weights)[0][0]
+        steps = len(hessian) // 2
+        from_states = together.forced[0].reshape(steps, 4, -1).sum(0)[:2].T * weights.tracking[:2]
+        pulls = jnp.concatenate([from_states, jnp.tile(jnp.eye(2) / 2, (steps, 1))], axis=1)
+        first = jnp.linalg.solve(hessian, pulls)[:2]
+        sag = -jnp.linalg.solve(first[:, :2], first[:, 2:])
+        in_bands = (sag * self.ratings.marginal(jnp.full((2, 1), TYPICAL)).T).sum(1) * jnp.sqrt(weights.tracking[:2])
+        thrift = SAG / jnp.maximum(abs(in_bands).max(), 1e-9)
+        return self._replace(thrift=thrift, sag=thrift * sag)
+
+    def offsets(self, applied: Float[Array, "2 ahu"]) -> Float[Array, "2 ahu"]:
+        assert self.sag is not None
+        return (self.sag[..., None] * self.ratings.marginal(applied)).sum(1)
+
+    def __call__(self, weights: Tracking, future: Trajectory, price: Float[Array, " step"] | None = None) -> Array:
+        """The price is taken relative to the horizon's highest, so that a dear hour never buys a breach."""
+        power = self.ratings.power(future.commands).sum(1)
+        if price is not None:
+            power *= jnp.where(price.max() > 0, jnp.maximum(price / price.max(), CHEAPEST), 1)
+        dp, cat, _ = weights.setpoints
+        breaches = future._replace(dp=jnp.minimum(future.dp, dp), cat=jnp.maximum(future.cat, cat))
+        return self.thrift * power.sum() + weights(breaches)

@@ -1,0 +1,92 @@
+"""Where CAT can go: an interval for each zone and step, under a command and the backup that follows it."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from coldaisle.identify.arx import CAT, DP, EWT, FAN, LOAD, VALVE, Arx
+from coldaisle.identify.envelope import Envelope
+from coldaisle.mpc.modes import Modes, per_mode
+from coldaisle.mpc.prediction import Estimate, Predictor
+
+# How far beyond the seen range each signal must go to double the bounds. The load's is a share of the highest seen.
+DOUBLING = {DP: 5.0, LOAD: 1.0, EWT: 8.0, FAN: 0.3, VALVE: 0.3}
+DP_STEPS = 3  # in which a fan's move has had most of its effect
+
+
+class Bounds(NamedTuple):
+    """By how many K the model's forecast of CAT may be wrong."""
+
+    residual: Float[Array, "step 1"]  # held-out
+    disturbance: Float[Array, "step 1"]  # from changes of load and water
+    sensor_error: Float[Array, ""]
+    gain_error: Float[Array, ""]  # a share of a move's effect
+    seen: Float[Array, "2 signal 1"]
+    per_unit: Float[Array, "signal 1"]
+    ramp: Float[Array, "step 1"]  # K by which CAT falls as all valves open by 1 a step, from the step after this
+
+    def doubt(self, frame: Float[Array, "signal ahu"], surprise: Array | float = 1.0) -> Float[Array, "step ahu"]:
+        """With every command held. It widens outside the seen ranges, and by at least `surprise` times."""
+        beyond = (jnp.maximum(jnp.maximum(self.seen[0] - frame, frame - self.seen[1]), 0) * self.per_unit).sum(0)
+        return self.residual * jnp.maximum(1 + beyond, surprise) + self.disturbance + self.sensor_error
+
+    def clearance(self, frame: Float[Array, "signal ahu"], rate: Float[Array, " ahu"]) -> Float[Array, " ahu"]:
+        """How far under its limit a steady CAT must stay for the backup to keep it there, with valve to spare."""
+        return (self.doubt(frame) - (1 - self.gain_error) * rate * self.ramp).max(0)
+
+
+class Outlook(NamedTuple):
+    """The future if every command were held."""
+
+    cat: Float[Array, "step ahu"]
+    doubt: Float[Array, "step ahu"]  # K either side
+    dp: Float[Array, " ahu"]  # `DP_STEPS` from now
+
+
+class Reach(NamedTuple):
+    """The model's CAT rows, and the bounds on what it can get wrong."""
+
+    free: Float[Array, "mode step+1 past"]  # CAT at each step, then DP
+    forced: Float[Array, "mode step step+1"]  # from the valve at each step, then from one lasting move of the fan
+    fan_gain: Float[Array, ""]  # Pa per unit of speed, with all fans together
+    centre: Float[Array, " signal"]
+    bounds: Bounds
+
+    @staticmethod
+    def of(model: Arx, predictor: Predictor, envelope: Envelope, assumed: Float[Array, " 4"]) -> "Reach":
+        """`assumed` bounds a change of load (as a share), one of EWT, the sensors' error and that of the gains."""
+        load_step, water_step, sensor_error, gain_error = assumed
+        modes, count = len(predictor.free), len(envelope.bound)
+        free, forced = predictor.free.reshape(modes, count, 4, -1), predictor.forced.reshape(modes, count, 4, count, 2)
+        load = jnp.where(jnp.isfinite(envelope.seen[1, LOAD]), envelope.seen[1, LOAD], model.centre[LOAD])
+        # Summing the sizes of a step response's increments covers any course that stays within the step's size.
+        response = free[-1, :, CAT, LOAD : EWT + 1] * jnp.stack([load_step * load, water_step])
+        distance = np.array([DOUBLING.get(signal, np.inf) for signal in range(len(model.signals))], np.float32)
+        bounds = Bounds(
+            residual=jnp.maximum(envelope.bound[:, CAT, None], 1e-3),
+            disturbance=abs(jnp.diff(response, axis=0, prepend=0)).sum(1, keepdims=True).cumsum(0),
+            sensor_error=sensor_error,
+            gain_error=gain_error,
+            seen=envelope.seen.at[1, DP].set(jnp.inf)[..., None],  # more pressure only keeps hot air out
+            per_unit=1 / jnp.asarray(distance).at[LOAD].multiply(jnp.maximum(load, 1))[:, None],
+            ramp=-(forced[-1, :, CAT, :, 1] * np.arange(count, dtype=np.float32)).sum(1, keepdims=True),
+        )
+        return Reach(
+            free=jnp.concatenate([free[:, :, CAT], free[:, DP_STEPS - 1, DP, None]], axis=1),
+            forced=jnp.concatenate([forced[:, :, CAT, :, 1], forced[:, :, CAT, :, 0].sum(2, keepdims=True)], axis=2),
+            fan_gain=jnp.maximum(forced[-1, DP_STEPS - 1, DP, :, 0].sum(), 1e-3),
+            centre=model.centre,
+            bounds=bounds,
+        )
+
+    def outlook(self, modes: Modes, estimate: Estimate, frame: Float[Array, "signal ahu"], surprise: Array) -> Outlook:
+        future = modes.to_ahus(per_mode(self.free, estimate.flat()))
+        return Outlook(future[:-1] + self.centre[CAT], self.bounds.doubt(frame, surprise), future[-1] + self.centre[DP])
+
+    def interval(self, modes: Modes, outlook: Outlook, moves: Float[Array, "step+1 ahu"]) -> tuple[Array, Array]:
+        """The lowest and highest CAT. `moves` are the valve's departures from its command now, then the fan's one."""
+        effect = modes.to_ahus(per_mode(self.forced, modes.to_modes(moves)))
+        doubt = outlook.doubt + self.bounds.gain_error * abs(effect)
+        return outlook.cat + effect - doubt, outlook.cat + effect + doubt
