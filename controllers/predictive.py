@@ -102,28 +102,16 @@ class Mpc(Controller):
         estimate = self.predictor.update(state.estimate, self.modes.to_modes(frame - centre[:, None]), self.bias_gain)
         applied = frame[COMMANDS]
         lower, upper = (jnp.where(available, bound, applied) for bound in (self.limits.lower, self.limits.upper))
-        dp, cat, lat = self.objective.setpoints
-        if economy := self.economy:
-            hottest = jnp.maximum(jnp.nan_to_num(observation.cat_max - frame[CAT]), 0)
-            ceiling = economy.cat - hottest - economy.bounds.clearance(frame, self.limits.rate[1])
-            dp, cat = economy.dp, state.aim + self.bias_gain * (ceiling - state.aim)
-        # Neighbours help a zone that is not ours to control only when it is short of pressure or too warm.
-        dp = jnp.where(available, dp, jnp.maximum(dp, frame[DP]) if economy is None else dp)
-        aim = jnp.minimum(cat, state.aim + WARMING * self.model.period)
-        if economy is None:
-            aim = jnp.where(available, aim, jnp.minimum(cat, frame[CAT]))
-        setpoints = jnp.stack([dp, aim, lat])
-        objective = self.objective._replace(
-            setpoints=setpoints.at[:2].add(-economy.offsets(applied)) if economy else setpoints
-        )
+        aim, setpoints = self._aims(state.aim, frame, observation)
+        objective = self.objective._replace(setpoints=setpoints)
         limits = self.limits._replace(lower=lower, upper=upper)
         problem = Problem(self.modes, self.predictor, centre, estimate, objective, limits, applied, frame[EWT])
         if forecast := observation.forecast:
             changes = jnp.nan_to_num(jnp.stack([forecast.load, forecast.ewt], axis=1))
             in_modes = self.modes.to_modes(changes.reshape(-1, len(aim))).reshape(changes.shape)
             problem = problem._replace(foreseen=self.predictor.foresee(in_modes))
-        if economy:
-            money = Partial(Economy.__call__, economy, objective, price=forecast and forecast.price)
+        if self.economy:
+            money = Partial(Economy.__call__, self.economy, objective, price=forecast and forecast.price)
             problem = problem._replace(money=money)
         return state._replace(estimate=estimate, frame=frame, aim=aim), problem
 
@@ -159,6 +147,19 @@ class Mpc(Controller):
         )
         estimate = updated.predictor.take_over(state.estimate, self.predictor)
         return updated, state._replace(estimate=estimate, memory=Memory(ring, place, learner))  # type: ignore[return-value]
+
+    def _aims(self, before: Array, frame: Array, observation: Observation) -> tuple[Array, Float[Array, "3 ahu"]]:
+        """The CAT to aim at, which rises only gently, and this step's setpoints."""
+        (dp, cat, lat), warmest = self.objective.setpoints, before + WARMING * self.model.period
+        if economy := self.economy:
+            ceiling = economy.ceiling(frame, observation.cat_max, self.limits.rate[1])
+            aim = jnp.minimum(before + self.bias_gain * (ceiling - before), warmest)
+            dp_offset, cat_offset = economy.offsets(frame[COMMANDS])
+            return aim, jnp.stack([economy.dp - dp_offset, aim - cat_offset, lat])
+        # Neighbours help a zone that is not ours to control only when it is short of pressure or too warm.
+        dp = jnp.where(observation.available, dp, jnp.maximum(dp, frame[DP]))
+        aim = jnp.minimum(cat, jnp.where(observation.available, warmest, frame[CAT]))
+        return aim, jnp.stack([dp, aim, lat])
 
 
 def _remember(memory: Memory, observation: Observation) -> Memory:

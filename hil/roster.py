@@ -19,12 +19,12 @@ def make_pid(site: Site) -> Pid:
     return site.pid.build(site.targets, site.limits.build(site.ahus), site.graph, site.period)
 
 
-def make_mpc(site: Site, model: Fit | Arx, solver: str | Solver | None = None) -> Mpc:
+def make_mpc(site: Site, model: Fit | Arx, solver: str | Solver | None = None, shielded: bool = False) -> Mpc:
     """MPC with the site's objective. The model is taken as it is; `approved` checks one."""
     fit = model if isinstance(model, Fit) else Fit.unscored(model)
     config, limits, economy = site.mpc, site.limits.build(site.ahus), None
     if config.objective == "economic":
-        bounds = site.shield.reach(fit.model, fit.trusted)[-1].bounds
+        bounds = site.shield.reach(fit.model, fit.trusted)[-1].bounds if shielded else None
         economy = config.economy(site.targets, site.costs, fit.trusted, bounds)
     solver = solver or config.solver
     if isinstance(solver, str):
@@ -73,11 +73,11 @@ def make_controller(
     """A built-in controller by name, or your own. It is `protected` unless `guard` is off; exploration always is."""
     fit = None if model is None else approved(site, model)
     if isinstance(controller, str):
-        controller = _named(site, controller.strip(), fit, solver)
+        controller = _named(site, controller.strip(), fit, solver, guard)
     return protected(site, controller, fit, live) if guard or isinstance(controller, RandomWalk) else controller
 
 
-def _named(site: Site, name: str, fit: Fit | None, solver: str | Solver | None) -> Controller:
+def _named(site: Site, name: str, fit: Fit | None, solver: str | Solver | None, shielded: bool) -> Controller:
     match name.lower():
         case "explore":
             return RandomWalk(site.limits.build(site.ahus, exploring=True))
@@ -91,7 +91,7 @@ def _named(site: Site, name: str, fit: Fit | None, solver: str | Solver | None) 
         case "mpc":
             if fit is None:
                 raise InputError("the mpc controller needs --model; `commission` and `identify` write one")
-            return make_mpc(site, fit, solver)
+            return make_mpc(site, fit, solver, shielded)
     raise InputError(f"there is no controller '{name}'; choose from {', '.join(NAMES)}")
 
 

@@ -22,7 +22,7 @@ class MpcConfig(Section):
     objective: Literal["tracking", "economic"] = Field(
         "tracking", description="tracking holds the targets; economic spends least within the limits"
     )
-    cat_margin: float = Field(1.0, ge=-10, le=50, description="economic: held-out RMS errors kept clear of the limit")
+    cat_margin: float = Field(1.5, ge=-10, le=50, description="economic: held-out RMS errors kept clear of the limit")
     dp_margin: float = Field(1.5, ge=-10, le=50)
     solver: Literal["exact", "adam"] = "exact"
     horizon: int = Field(12, ge=2, le=96, description="steps")
@@ -63,9 +63,9 @@ class MpcConfig(Section):
             )
         return self
 
-    def economy(self, targets: Targets, costs: Costs, envelope: Envelope, bounds: Bounds) -> Economy:
-        """DP answers within a step, so its margin comes from the error one step ahead; CAT's from that after four."""
+    def economy(self, targets: Targets, costs: Costs, envelope: Envelope, bounds: Bounds | None) -> Economy:
+        """DP answers within a step, so its margin comes from the error one step ahead; CAT's from that at the furthest."""
         dp = targets.dp_limit + self.dp_margin * envelope.rmse[0, DP]
-        cat = targets.cat_limit - self.cat_margin * envelope.rmse[3, CAT]
+        cat = targets.cat_limit - self.cat_margin * envelope.rmse[-1, CAT]
         ratings = Ratings._make(np.float32(getattr(costs, name)) for name in Ratings._fields)
         return Economy(ratings, np.float32(dp), np.float32(cat), bounds)

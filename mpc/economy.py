@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from coldaisle.identify.arx import CAT
 from coldaisle.mpc.exact import quadratic
 from coldaisle.mpc.modes import Modes
 from coldaisle.mpc.objective import Tracking, Trajectory
@@ -44,8 +45,8 @@ class Economy(NamedTuple):
 
     ratings: Ratings
     dp: Values  # the limit and its margin
-    cat: Values  # the limit, less the margin for tracking; the shield's clearance comes off at each step
-    bounds: Bounds
+    cat: Values  # the limit, less the margin for tracking
+    bounds: Bounds | None  # the shield's, if there is one
     thrift: Values = 0.0
     sag: Float[Values, "2 2"] | None = None  # DP and CAT, per kW of marginal power of the fan and of the valve
 
@@ -61,6 +62,12 @@ class Economy(NamedTuple):
         in_bands = (sag * self.ratings.marginal(jnp.full((2, 1), TYPICAL)).T).sum(1) * jnp.sqrt(weights.tracking[:2])
         thrift = SAG / jnp.maximum(abs(in_bands).max(), 1e-9)
         return self._replace(thrift=thrift, sag=thrift * sag)
+
+    def ceiling(self, frame: Float[Array, "signal ahu"], cat_max: Array, rate: Float[Array, " ahu"]) -> Values:
+        """The warmest CAT to allow. Behind the shield, its hottest sensor must leave the shield room to act."""
+        if self.bounds is None:
+            return self.cat
+        return self.cat - jnp.fmax(cat_max - frame[CAT], 0) - self.bounds.clearance(frame, rate)
 
     def offsets(self, applied: Float[Array, "2 ahu"]) -> Float[Array, "2 ahu"]:
         assert self.sag is not None
