@@ -9,7 +9,7 @@ from coldaisle.cli.common import Force, Json, SiteFile, TraceFile, emit, fail, t
 from coldaisle.cli.views import fit_result, fit_views, kpi_table
 
 if TYPE_CHECKING:
-    from coldaisle.hil import Access
+    from coldaisle.hil import Access, Site
     from coldaisle.hil.runner import Outcome
 
 Write = Annotated[bool, Option("--write", help="Command the devices. Without it, nothing is written to any.")]
@@ -38,6 +38,13 @@ def _result(outcome: "Outcome", write: bool, device: str) -> dict[str, Any]:
     return outcome.kpis._asdict() | {"missed_deadlines": outcome.missed_deadlines, "written": write, "device": device}
 
 
+def _water_notes(site: "Site", access: "Access") -> list[str]:
+    if site.water is None or access.writes_plant(site):
+        return []
+    needs = "--write on the whole floor, and write = true in [water]"
+    return [f"Nothing was written to the plant, which needs {needs}; see the trace's chilled_water_proposed."]
+
+
 def _notes(missed: int, write: bool) -> list[str]:
     late = [f"Missed deadlines: {missed}. The trace's events say when."] if missed else []
     return [*late, "Control was handed back." if write else SHADOW]
@@ -51,6 +58,7 @@ def probe(
     Example: coldaisle probe site.toml --ahus 1-2
     """
     from coldaisle import firmware_bridge, hil
+    from coldaisle.firmware_bridge.layout import name_ahus
 
     floor, wanted = hil.load_site(site).at(host, port), _numbers(ahus)
     points = [
@@ -60,7 +68,7 @@ def probe(
         fail(f"--ahus: {site} has AHUs 1 to {floor.ahus}")
     rows = [
         [
-            p["ahu"],
+            p["ahu"] or "plant",
             p["signal"],
             f"{p['table']} {p['address']}",
             " ".join(f"{word:04X}" for word in p["raw"] or ()),
@@ -77,7 +85,8 @@ def probe(
     bad = sum(point["quality"] != "good" for point in points)
     view = table(floor.name, ["AHU", "Signal", "Address", "Raw", "Value", "Unit", "Quality"], rows)
     notes = [
-        f"AHU {found[0]}{f' and {len(found) - 1} more' * (len(found) > 1)}, {hint}" for hint, found in hints.items()
+        f"{name_ahus([found[0] - 1])}{f' and {len(found) - 1} more' * (len(found) > 1)}, {hint}"
+        for hint, found in hints.items()
     ]
     emit(
         as_json, {"points": points, "bad": bad}, view, *notes, f"{len(points) - bad} of {len(points)} points are good."
@@ -124,6 +133,7 @@ def commission(
         )
     phases = {"explore": explored} | ({"mpc": controlled} if controlled else {})
     notes = _notes(sum(phase.missed_deadlines for phase in phases.values()), write)
+    notes += _water_notes(floor, access) if controlled else []
     if not controlled:
         approve = (
             f"To control with this model: coldaisle run {site} --controller mpc --model {out / 'model.h5'} --write"
@@ -180,7 +190,13 @@ def run(
             floor, controller, hours, out, access, model=model, solver=solver, seed=seed, force=force, watch=watch
         )
     view = kpi_table(f"{floor.name}, {outcome.kpis.hours:.4g} h", {controller: outcome.kpis})
-    emit(as_json, _result(outcome, write, used), view, *_notes(outcome.missed_deadlines, write))
+    emit(
+        as_json,
+        _result(outcome, write, used),
+        view,
+        *_notes(outcome.missed_deadlines, write),
+        *_water_notes(floor, access),
+    )
 
 
 def stop(

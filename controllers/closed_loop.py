@@ -8,9 +8,20 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from coldaisle.controllers.interface import OBSERVED, REFRESH_STEPS, Command, Controller, Info, Observation, observe
+from coldaisle.controllers.interface import (
+    OBSERVED,
+    REFRESH_STEPS,
+    Command,
+    Controller,
+    Info,
+    Observation,
+    PlantMeters,
+    observe,
+    plant_setpoint,
+)
 from coldaisle.controllers.pid import Pid
 from coldaisle.traces import Source
+from coldaisle.traces.trace import SETPOINT
 from coldaisle.twin import Twin, TwinState
 from coldaisle.twin.layout import Values
 
@@ -28,7 +39,8 @@ class Floor(NamedTuple):
 def see(twin: Twin, floor: Floor) -> Observation:
     """What a controller is told. A tripped fan reports itself, as a drive's status word would."""
     available = twin.scenario.events.spared("fan_trip", floor.twin.step * twin.period)
-    return observe(twin.readings(floor.twin), floor.applied, available)._replace(forecast=twin.forecast(floor.twin))
+    rows, plant = observe(twin.readings(floor.twin), floor.applied, available).rows, twin.plant_readings(floor.twin)
+    return Observation(rows, twin.forecast(floor.twin), PlantMeters.of(plant) if plant else None)
 
 
 def trace_row(
@@ -45,7 +57,8 @@ def closed_step(twin: Twin, controller: Controller, floor: Floor, state: Any) ->
     observation = see(twin, floor)
     state, command, info = controller.step(state, observation)
     command = jnp.where(observation.available, command, floor.applied)
-    return Floor(twin.step(floor.twin, command), command), state, observation, info
+    advanced = twin.step(floor.twin, command, plant_setpoint(controller, state))
+    return Floor(advanced, command), state, observation, info
 
 
 @jax.jit
@@ -79,7 +92,8 @@ def rollout(
             floor, state, observation, info = closed_step(twin, current, *carry)
             source = jnp.where(observation.available, info.source, Source.OFFLINE)
             row = trace_row(observation, twin.readings(carry[0].twin), floor.applied, source)
-            return (floor, state), row | twin.plant_readings(carry[0].twin)
+            chosen = {} if floor.twin.setpoint is None else {SETPOINT: floor.twin.setpoint}
+            return (floor, state), row | twin.plant_readings(carry[0].twin) | chosen
 
         (floor, state), rows = jax.lax.scan(step, carry[1:], length=REFRESH_STEPS)
         current, state = current.refresh(state) if learn else (None, state)

@@ -1,13 +1,16 @@
 """The one controller interface, and what passes through it."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from coldaisle.identify.groups import median
 from coldaisle.traces import Source
+from coldaisle.traces.trace import SETPOINT
 from coldaisle.twin.forecast import Forecast
 from coldaisle.twin.layout import Values
 
@@ -15,11 +18,28 @@ OBSERVED = ("dp", "cat", "lat", "eat", "load", "ewt", "fan_command", "valve_comm
 Command = Float[Array, "2 ahu"]  # fan speed, then valve opening, as fractions
 
 
+class PlantMeters(NamedTuple):
+    """What the cooling plant says, one number each; NaN where it says nothing."""
+
+    setpoint: Values = math.nan  # °C of chilled water, as it was in force during the last period
+    chiller_power: Values = math.nan  # kW
+    tower_power: Values = math.nan
+    pump_power: Values = math.nan
+    wet_bulb: Values = math.nan  # °C outside
+    dew_point: Values = math.nan  # °C in the hall
+
+    @staticmethod
+    def of(signals: Mapping[str, Values]) -> "PlantMeters":
+        """From a trace's signals."""
+        return PlantMeters._make(signals.get(name, np.float32("nan")) for name in (SETPOINT, *PlantMeters._fields[1:]))
+
+
 class Observation(NamedTuple):
     """What the sensors say about each AHU, NaN where they say nothing. It is one array, so one copy to the device."""
 
     rows: Float[Values, "observed ahu"]
     forecast: Forecast | None = None  # if the site has a `[forecast]` table
+    plant: PlantMeters | None = None  # if it has a plant
 
     @property
     def dp(self) -> Float[Array, " ahu"]:
@@ -112,6 +132,15 @@ class Controller(Protocol):
     def refresh(self, state: Any) -> tuple[Self, Any]:
         """Slow work, such as taking up a better model. It runs every `REFRESH_STEPS` steps, after the write."""
         return self, state
+
+    def plant_setpoint(self, state: Any) -> Array | None:
+        """°C of chilled water that goes with the last command. None leaves the plant to itself."""
+        return None
+
+
+def plant_setpoint(controller: Controller, state: Any) -> Array | None:
+    """As the method, which a controller need not have."""
+    return controller.plant_setpoint(state) if hasattr(controller, "plant_setpoint") else None
 
 
 REFRESH_STEPS = 20

@@ -17,8 +17,9 @@ from coldaisle.firmware_bridge.channel import for_each
 from coldaisle.firmware_bridge.config import ModbusConfig
 from coldaisle.firmware_bridge.driver import Driver, Words
 from coldaisle.firmware_bridge.feeder import Feeder
-from coldaisle.firmware_bridge.layout import Group, name_ahus
+from coldaisle.firmware_bridge.layout import PLANT, Group, name_ahus
 from coldaisle.firmware_bridge.loop import LoopThread
+from coldaisle.firmware_bridge.plant import PlantReadings, read_plant, setpoint_words
 from coldaisle.firmware_bridge.points import COMMANDS
 from coldaisle.firmware_bridge.poller import Poller
 from coldaisle.firmware_bridge.preflight import Unsafe
@@ -40,6 +41,7 @@ class Readings:
     `values` and `quality` are [M, sensors] by signal; a value is NaN unless its `Quality` is good. The rest are [M]:
     `time` is the Unix time of the AHU's last reply, NaN if it gave none; `online` says that its commanded devices
     answered and have not tripped, `remote` that they follow our commands, and `override` that an operator has one.
+    `alarm_unread` says that AHUs are online while an alarm input that they depend on cannot be read.
     """
 
     values: dict[str, np.ndarray]
@@ -49,6 +51,8 @@ class Readings:
     remote: np.ndarray
     override: np.ndarray
     alarm: bool
+    alarm_unread: bool = False
+    plant: PlantReadings | None = None
 
 
 class Bridge:
@@ -57,7 +61,8 @@ class Bridge:
     Commands are fractions, [2, M]: fans, then valves. Only AHUs in the mask `writable` are ever written to.
     `period` and device watchdogs are in simulated seconds, of which `speed` pass each wall second (inf in lock-step).
     A device with no control of its own is left at `safe_command`. A fixed fallback under `least_cooling` is refused.
-    Handing back is retried for `patience` wall seconds.
+    Handing back is retried for `patience` wall seconds. The plant is written to only if `normal_water` is given,
+    which is the setpoint that it is handed back at.
     """
 
     def __init__(
@@ -71,6 +76,7 @@ class Bridge:
         safe_command: Sequence[float] = (1.0, 1.0),
         least_cooling: Sequence[float] = (0.3, 0.3),
         patience: float = 5.0,
+        normal_water: float | None = None,
     ) -> None:
         self._layout = config.layout(ahus)
         self._writable = self._mask(False if writable is None else writable)
@@ -84,10 +90,17 @@ class Bridge:
         self._drivers = [
             Driver(unit, self._report, speed, least_cooling)
             for unit in self._poller.units
-            if unit.group.profile.commands and self._writable[unit.device.ahu]
+            if unit.group.profile.commands and unit.device.ahu != PLANT and self._writable[unit.device.ahu]
         ]
-        self._feeder = Feeder(self._drivers, period / speed)
-        self._feeds = bool(self._drivers) and math.isfinite(speed)
+        self._plant: Driver | None = None
+        if normal_water is not None:
+            if not (self._layout.plant and self._layout.plant.profile.commands):
+                raise InputError("modbus.plant: chilled_water_setpoint is not mapped; add it, or do not write")
+            self._plant = Driver(self._poller.units[-1], self._report, speed, least_cooling)
+            self._normal_water = setpoint_words(self._plant, normal_water)
+        self._all_drivers = [*self._drivers, self._plant] if self._plant else self._drivers
+        self._feeder = Feeder(self._all_drivers, period / speed)
+        self._feeds = bool(self._all_drivers) and math.isfinite(speed)
         self._one_call = asyncio.Lock()  # a call that Ctrl-C abandoned ends before the hand-back begins
 
     def __enter__(self) -> Self:
@@ -104,7 +117,7 @@ class Bridge:
             self.hand_back()
         finally:
             self._stop()
-        if kept := [driver.ahu for driver in self._drivers if driver.taken]:
+        if kept := [driver.ahu for driver in self._all_drivers if driver.taken]:
             raise RunError(
                 f"could not hand back {name_ahus(kept)}: no acknowledgement came. They keep the last command until"
                 " their watchdogs act; check them on the floor"
@@ -131,7 +144,20 @@ class Bridge:
 
         A mask gets one attempt, so as not to delay the AHUs still under control; leaving tries again.
         """
-        return self._call(self._hand_back(self._mask(True if mask is None else mask), insist=mask is None))
+        return self._call(
+            self._hand_back(self._mask(True if mask is None else mask), insist=mask is None, plant=mask is None)
+        )
+
+    def write_plant(self, setpoint: float, lower: float, upper: float) -> bool:
+        """Set the chilled water, in °C and rounded within the bounds. Returns whether the plant acknowledged.
+
+        The plant is taken over if need be, provided that the latest `read` found it online and free of operators.
+        """
+        return self._call(self._write_plant(setpoint, lower, upper))
+
+    def hand_back_plant(self) -> None:
+        """One attempt to give the plant back; leaving tries again."""
+        self._call(self._hand_back(self._mask(False), insist=False, plant=True))
 
     @contextmanager
     def holding(self, seconds: float) -> Iterator[None]:
@@ -178,7 +204,7 @@ class Bridge:
                 problems.setdefault(problem, []).append(driver)
             return not problem
 
-        if await for_each(self._drivers, check):
+        if await for_each(self._all_drivers, check):
             problem, drivers = min(problems.items(), key=lambda item: item[1][0].ahu)
             first = min(drivers, key=lambda driver: driver.ahu).unit.device
             raise RunError(f"will not write to {name_ahus([driver.ahu for driver in drivers])} ({first}): {problem}")
@@ -188,34 +214,49 @@ class Bridge:
     async def _read(self) -> Readings:
         await self._poller.poll()
         time = np.full(self._layout.ahus, np.nan)
-        online, override, alarm = np.ones(len(time), bool), np.zeros(len(time), bool), False
+        online, override = np.ones(len(time), bool), np.zeros(len(time), bool)
         states: dict[Group, list[list[bool]]] = {}
-        for group, scan in self._poller.scans.items():
+        scans = self._poller.scans
+        for group in self._layout.groups:
+            scan = scans[group]
             time[group.ahus] = np.fmax(time[group.ahus], scan.time)
             operated, fault = scan.flag("override", False), scan.flag("fault", False)
             override[group.ahus] |= operated
             online[group.ahus] &= ~fault
-            alarm |= bool(scan.flag("alarm", False).any())
             if group.profile.commands:
-                known = scan.state_known()
-                online[group.ahus] &= known
-                states[group] = np.c_[known, scan.flag("enable", True), scan.flag("running", True), fault].tolist()
+                online[group.ahus] &= scan.state_known()
+                states[group] = scan.states()
         for driver in self._drivers:
             answered, enabled, running, tripped = states[driver.unit.group][driver.unit.row]
             driver.observe(answered, enabled, running, tripped, override=bool(override[driver.ahu]))
         remote = self._without(self._writable, [d for d in self._drivers if not (d.following and d.answering)])
         values, quality = self._poller.signals()
         self._show_fallbacks(values, remote)
-        return Readings(values, quality, time, online & np.isfinite(time), remote, override, alarm)
+        online &= np.isfinite(time)
+        plant = read_plant(scans[self._layout.plant], self._plant) if self._layout.plant else None
+        return Readings(values, quality, time, online, remote, override, *self._alarms(online), plant)
+
+    def _alarms(self, online: np.ndarray) -> tuple[bool, bool]:
+        """Whether an alarm is on, and whether one is unread. An offline AHU's is spared if its like still answer."""
+        on = unread = False
+        for group, scan in self._poller.scans.items():
+            if "alarm" in scan.columns:
+                alarms = scan.signal("alarm")[0][:, 0]
+                on |= bool((alarms == 1).any())
+                unread |= bool(online.any() if np.isnan(alarms).all() else online[group.ahus[np.isnan(alarms)]].any())
+        return on, unread
 
     def _show_fallbacks(self, values: dict[str, np.ndarray], remote: np.ndarray) -> None:
         """A device that fell back to a fixed value still shows the last command. Its position is what is in force."""
         for group in self._layout.groups:
             for name in () if group.profile.hands_back else group.profile.points.keys() & set(COMMANDS):
-                if (position := values.get(name.removesuffix("_command"))) is not None:
-                    ahus = group.ahus[~remote[group.ahus]]
-                    ahus = ahus[abs(values[name][ahus, 0] - position[ahus, 0]) > OUTDATED]
-                    values[name][ahus] = position[ahus, :1]
+                if (feedback := name.removesuffix("_command")) in values:
+                    own = group.ahus, group.slots[name][:, 0]
+                    position = values[feedback][
+                        group.ahus, group.slots[feedback][:, 0] if feedback in group.slots else 0
+                    ]
+                    outdated = ~remote[group.ahus] & (abs(values[name][own] - position) > OUTDATED)
+                    values[name][own] = np.where(outdated, position, values[name][own])
 
     async def _take_over(self, command: np.ndarray, mask: np.ndarray) -> np.ndarray:
         mask = mask & self._writable & np.isfinite(command).all(axis=0)
@@ -245,8 +286,20 @@ class Bridge:
         self._feeder.wake()
         return self._without(mask, failed)
 
-    async def _hand_back(self, mask: np.ndarray, insist: bool) -> np.ndarray:
-        safe = self._encode(self._safe, np.zeros_like(self._safe), np.ones_like(self._safe), mask)
+    async def _write_plant(self, setpoint: float, lower: float, upper: float) -> bool:
+        driver = self._plant
+        if not (driver and driver.available and math.isfinite(setpoint) and lower <= upper):
+            return False
+        self._feeder.commanded([driver])
+        done = await (driver.write if driver.following else driver.take_over)(
+            setpoint_words(driver, setpoint, lower, upper)
+        )
+        self._feeder.wake()
+        return done
+
+    async def _hand_back(self, mask: np.ndarray, insist: bool, plant: bool) -> np.ndarray:
+        safe = {self._plant: self._normal_water} if plant and self._plant else {}
+        safe |= self._encode(self._safe, np.zeros_like(self._safe), np.ones_like(self._safe), mask)
         owed = sorted((driver for driver in safe if driver.taken), key=lambda driver: not driver.answering)
         deadline = math.inf
         while owed := await for_each(owed, lambda driver: driver.hand_back(safe[driver])):
@@ -278,7 +331,7 @@ class Bridge:
     @staticmethod
     def _without(mask: np.ndarray, drivers: list[Driver]) -> np.ndarray:
         rest = mask.copy()
-        rest[[driver.ahu for driver in drivers]] = False
+        rest[[driver.ahu for driver in drivers if driver.ahu != PLANT]] = False
         return rest
 
 

@@ -153,7 +153,7 @@ def connect(layout: Layout) -> list[Unit]:
         channels |= {(endpoint, unit_id): pool[n % len(pool)] for n, unit_id in enumerate(groups)}
     return [
         Unit(device, group, row, channels[device.endpoint, device.unit_id])
-        for group in layout.groups
+        for group in layout.all_groups
         for row, device in enumerate(group.devices)
     ]
 

@@ -10,6 +10,7 @@ from coldaisle.firmware_bridge.points import Point, Quality
 from coldaisle.traces.units import Conversion, conversion
 
 _DTYPES = {None: ">u2", "int16": ">i2", "uint16": ">u2", "int32": ">i4", "uint32": ">u4", "float32": ">f4"}
+_WATER_SPAN = (1.0, 45.0)  # °C
 _SLACK = 1e-7  # counts: a limit that is a whole count but for round-off is that count
 
 
@@ -53,8 +54,10 @@ def encode_reading(point: Point, values: np.ndarray) -> np.ndarray:
     return _pack(point, np.where(np.isnan(raw), sentinels[0] if sentinels else 0, raw))
 
 
-def encode_command(point: Point, values: np.ndarray, lower: ArrayLike = 0.0, upper: ArrayLike = 1.0) -> np.ndarray:
-    """The words nearest to finite `values` that lie within [lower, upper], within 0 to 1 and in the point's range.
+def encode_command(
+    point: Point, values: np.ndarray, lower: ArrayLike = -np.inf, upper: ArrayLike = np.inf
+) -> np.ndarray:
+    """The words nearest to finite `values` that lie within [lower, upper] and in the point's `command_span`.
 
     A window too narrow to hold any word gets the nearest word.
     """
@@ -74,11 +77,17 @@ def encode_command(point: Point, values: np.ndarray, lower: ArrayLike = 0.0, upp
 
 
 def command_span(point: Point) -> tuple[float, float]:
-    """The least and greatest fraction that a command point may be given."""
-    if point.range is None:
-        return 0.0, 1.0
+    """The least and the most that a command point may be given: a fraction, or for a setpoint, °C."""
     unit = _unit(point)
-    return max(point.range[0] * unit.scale, 0.0), min(point.range[1] * unit.scale, 1.0)
+    least, most = _WATER_SPAN if unit.unit == "°C" else (0.0, 1.0)
+    if point.range is None:
+        return least, most
+    return max(point.range[0] * unit.scale + unit.offset, least), min(point.range[1] * unit.scale + unit.offset, most)
+
+
+def resolution(point: Point) -> float:
+    """The smallest change that a command point can express."""
+    return 0.0 if point.type == "float32" else abs(point.scale * _unit(point).scale) * point.step
 
 
 def fits(point: Point, value: float) -> bool:

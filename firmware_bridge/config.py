@@ -1,12 +1,12 @@
 """The `[modbus]` table of a site file."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from coldaisle.firmware_bridge.budget import check_budget
-from coldaisle.firmware_bridge.layout import Layout
+from coldaisle.firmware_bridge.layout import LAST_UNIT_ID, Layout
 from coldaisle.firmware_bridge.profile import Profile, load_profile
 from coldaisle.traces.errors import InputError
 from coldaisle.traces.schema import Section
@@ -57,6 +57,7 @@ class Devices(Profile, Link):
     unit_ids: tuple[UnitId, ...] | None = None
     hosts: tuple[str, ...] | None = None
     per_port: int | None = Field(None, ge=1)
+    usual_profile: ClassVar[str] = "twin"
 
     def given(self, schema: type[Section]) -> dict[str, Any]:
         """The keys of `schema` that the file sets."""
@@ -64,7 +65,7 @@ class Devices(Profile, Link):
 
     def resolve_profile(self, folder: Path | None) -> Profile:
         """The named profile with the keys given here laid over it. With neither name nor points, the twin's."""
-        name = self.profile or (None if self.points else "twin")
+        name = self.profile or (None if self.points else self.usual_profile)
         base = load_profile(name, folder) if name else Profile()
         profile = base.model_copy(update=self.given(Profile) | {"points": base.points | self.points})
         if flaw := profile.flaw():
@@ -72,10 +73,24 @@ class Devices(Profile, Link):
         return profile
 
 
+class PlantDevice(Devices):
+    """The `[modbus.plant]` table: the one device that has the cooling plant's meters and setpoint."""
+
+    unit_id: UnitId = LAST_UNIT_ID
+    usual_profile: ClassVar[str] = "twin-plant"
+
+    @model_validator(mode="after")
+    def _one_device(self) -> Self:
+        if misplaced := self.model_fields_set & {"ahus", "unit_step", "unit_ids", "hosts", "per_port"}:
+            raise ValueError(f"the plant is one device; remove {', '.join(sorted(misplaced))}")
+        return self
+
+
 class ModbusConfig(Devices):
     """Either one device per AHU, described here, or a list of `devices` that inherit the link keys given here."""
 
     devices: tuple[Devices, ...] = ()
+    plant: PlantDevice | None = None
     _folder: Path | None = PrivateAttr(None)
 
     def model_post_init(self, context: Any) -> None:
@@ -83,7 +98,7 @@ class ModbusConfig(Devices):
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
-        misplaced = self.model_fields_set - {"devices", "timeout", *Link.model_fields}
+        misplaced = self.model_fields_set - {"devices", "plant", "timeout", *Link.model_fields}
         if self.devices and misplaced:
             raise ValueError(f"with [[modbus.devices]], move {', '.join(sorted(misplaced))} into those tables")
         return self
@@ -93,7 +108,7 @@ class ModbusConfig(Devices):
         layout = Layout(ahus)
         for place, entry in self._entries().items():
             try:
-                layout.add(entry, entry.resolve_profile(self._folder))
+                layout.add(entry, entry.resolve_profile(self._folder), isinstance(entry, PlantDevice))
             except InputError as error:
                 raise InputError(f"{place}: {error}") from None
         layout.check_cover()
@@ -105,7 +120,8 @@ class ModbusConfig(Devices):
 
     def identity(self, ahus: int) -> list[str]:
         """Names of the devices that take commands, equal however their address is spelt."""
-        devices = [device for group in self.layout(ahus).groups if group.profile.commands for device in group.devices]
+        groups = self.layout(ahus).all_groups
+        devices = [device for group in groups if group.profile.commands for device in group.devices]
         return [f"{device.endpoint.identity}/{device.unit_id}" for device in devices]
 
     def with_address(self, host: str | None = None, port: int | None = None) -> Self:
@@ -124,16 +140,14 @@ class ModbusConfig(Devices):
                 keys |= {"host": host} | ({"hosts": None, "per_port": 1} if entry.hosts else {})
             return keys
 
-        if not self.devices:
-            return self.model_copy(update=moved(self))
-        entries = tuple(entry.model_copy(update=moved(entry)) for entry in self._entries().values())
-        return self.model_copy(update={"devices": entries})
+        entries = [entry.model_copy(update=moved(entry)) for entry in self._entries().values()]
+        plant = {"plant": entries.pop()} if self.plant else {}
+        return self.model_copy(update=plant | ({"devices": tuple(entries)} if self.devices else moved(self)))
 
     def _entries(self) -> dict[str, Devices]:
         """The device tables by their place in the file, with what they inherit filled in."""
         shared = self.given(Link) | ({"timeout": self.timeout} if "timeout" in self.model_fields_set else {})
-        entries = {
-            f"modbus.devices[{n}]": entry.model_copy(update=shared | entry.given(Devices))
-            for n, entry in enumerate(self.devices)
-        }
-        return entries or {"modbus": self}
+        tables = {f"modbus.devices[{n}]": entry for n, entry in enumerate(self.devices)}
+        tables |= {"modbus.plant": self.plant} if self.plant else {}
+        entries = {place: entry.model_copy(update=shared | entry.given(Devices)) for place, entry in tables.items()}
+        return entries if self.devices else {"modbus": self, **entries}

@@ -7,9 +7,10 @@ import numpy as np
 from coldaisle.firmware_bridge import codec
 from coldaisle.firmware_bridge.blocks import READ_FUNCTIONS, Image, Request
 from coldaisle.firmware_bridge.layout import Group
-from coldaisle.firmware_bridge.points import COMMANDS, READINGS, Point
+from coldaisle.firmware_bridge.points import READINGS, WRITTEN, Point
 from coldaisle.firmware_bridge.profile import Fallback
 from coldaisle.firmware_bridge.wire import DEVICE_FAILURE, ILLEGAL_ADDRESS, ILLEGAL_FUNCTION, ILLEGAL_VALUE
+from coldaisle.traces.trace import SETPOINT
 
 # Who sets a device's output: its own control, the bus, nobody (it is stopped), or its fixed fallback.
 LOCAL, BUS, STOPPED, FIXED = range(4)
@@ -53,7 +54,7 @@ class Emulator:
         self._fed_at = np.full(size, np.inf)
         self._stale = True
         self._preset()
-        self.publish(0.0, {name: np.full(group.ahus.max() + 1, np.nan) for name in points if name in READINGS})
+        self.publish(0.0, {name: np.full(max(group.ahus.max() + 1, 1), np.nan) for name in points if name in READINGS})
 
     def publish(self, time: float, values: Mapping[str, np.ndarray]) -> int:
         """Show the floor's values and run the watchdogs up to `time`. Returns how many fired."""
@@ -75,7 +76,10 @@ class Emulator:
     def commands(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Which devices are not under local control, and what each of their outputs is told, [devices]."""
         fixed = np.where(self._mode == STOPPED, 0.0, self._level)
-        told = {name: np.clip(self._value(self.profile.points[name]), 0, 1) for name in self.profile.commands}
+        points = {name: self.profile.points[name] for name in self.profile.commands}
+        told = {
+            name: self._value(x) if name == SETPOINT else np.clip(self._value(x), 0, 1) for name, x in points.items()
+        }
         told = {name: np.where(self._mode >= STOPPED, fixed, np.nan_to_num(value)) for name, value in told.items()}
         return (self._mode != LOCAL) & ~self._inputs["override"], told
 
@@ -169,7 +173,7 @@ class Emulator:
 
     def _show(self, name: str, values: np.ndarray) -> None:
         point, columns = self.profile.points[name], self._columns[name]
-        if name in COMMANDS:
+        if name in WRITTEN:
             local = (self._mode == LOCAL) | self._inputs["override"]
             rows = np.flatnonzero(local & np.isfinite(values[:, 0]))
             self._words[rows[:, None], columns] = codec.encode_command(point, values[rows, 0])

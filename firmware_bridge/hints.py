@@ -4,7 +4,7 @@ import numpy as np
 
 from coldaisle.firmware_bridge import codec
 from coldaisle.firmware_bridge.channel import Unit
-from coldaisle.firmware_bridge.points import UNITS, Point, Quality
+from coldaisle.firmware_bridge.points import PLANT_READINGS, UNITS, Point, Quality
 from coldaisle.firmware_bridge.wire import ILLEGAL_ADDRESS, ILLEGAL_FUNCTION, LinkError, Refused
 
 _LIKELY = {"°C": (-20, 60), "Pa": (-100, 300), "kW": (0, 5000), "kg/s": (0, 200), "1": (0, 1.1)}
@@ -44,6 +44,7 @@ def _likely(name: str, point: Point, words: np.ndarray) -> str:
     """The value as text, if a working floor could show it."""
     value = codec.decode(point, words.reshape(1, -1))[0][0]
     low, high = _LIKELY.get(UNITS.get(name, ""), (0, np.inf))
+    high *= 100 if name in PLANT_READINGS and UNITS[name] != "°C" else 1  # the plant serves many AHUs
     scrambled = point.type == "float32" and 0 < abs(value) < 1e-6  # swapped words often make a minute float
     if low <= value <= high and not scrambled:
         return f"{value:.4g} {UNITS.get(name, '1')}".removesuffix(" 1")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from coldaisle.firmware_bridge.blocks import Image
-from coldaisle.firmware_bridge.points import FLAGS
+from coldaisle.firmware_bridge.points import AHU_READINGS, COMMANDS, FLAGS
 from coldaisle.firmware_bridge.profile import Profile
 from coldaisle.traces.errors import InputError
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from coldaisle.firmware_bridge.config import Devices
 
 LAST_UNIT_ID = 247
+PLANT = -1  # stands for the plant where an AHU's index is asked for
 
 
 class Endpoint(NamedTuple):
@@ -51,7 +52,7 @@ class Endpoint(NamedTuple):
 
 
 class Device(NamedTuple):
-    """One Modbus unit. `ahu` counts from 0."""
+    """One Modbus unit. `ahu` counts from 0, or is `PLANT`."""
 
     ahu: int
     endpoint: Endpoint
@@ -76,14 +77,19 @@ class Group:
 
 
 class Layout:
-    """The groups of devices on a floor, and the profile of each unit id at each endpoint."""
+    """The groups of devices on a floor and at its plant, and the profile of each unit id at each endpoint."""
 
     def __init__(self, ahus: int) -> None:
         self.ahus = ahus
         self.groups: list[Group] = []
+        self.plant: Group | None = None
         self.endpoints: dict[Endpoint, dict[int, Group]] = {}
         self._counts: dict[str, np.ndarray] = {}
         self._known: dict[str, Endpoint] = {}
+
+    @property
+    def all_groups(self) -> list[Group]:
+        return [*self.groups, self.plant] if self.plant else self.groups
 
     @property
     def sensors(self) -> dict[str, int]:
@@ -92,27 +98,39 @@ class Layout:
 
     def lacking(self, signal: str) -> np.ndarray:
         """bool [M]: the AHUs that have no point for `signal`."""
-        return self._counts.get(signal, np.zeros(self.ahus)) == 0
+        return self.count(signal) == 0
 
-    def add(self, entry: "Devices", profile: Profile) -> None:
+    def count(self, signal: str) -> np.ndarray:
+        """[M]: how many values of `signal` each AHU has."""
+        return self._counts.get(signal, np.zeros(self.ahus, int))
+
+    def add(self, entry: "Devices", profile: Profile, plant: bool = False) -> None:
         """Place one table's devices."""
-        devices = _place(entry, self.ahus)
+        devices = [_place(entry, 1)[0]._replace(ahu=PLANT)] if plant else _place(entry, self.ahus)
         ahus = np.array([device.ahu for device in devices])
         slots = {}
         for name, point in profile.points.items():
             if name not in FLAGS:
-                count = self._counts.setdefault(name, np.zeros(self.ahus, int))
+                if plant == (name in AHU_READINGS + COMMANDS):
+                    home = "an AHU's table" if plant else "[modbus.plant]"
+                    raise InputError(f"{name} is no point of {'the plant' if plant else 'an AHU'}; move it to {home}")
+                count = np.zeros(1, int) if plant else self._counts.setdefault(name, np.zeros(self.ahus, int))
                 slots[name] = count[ahus, None] + np.arange(len(point.address))
                 count[ahus] += len(point.address)
         image = Image([point.shown for point in profile.points.values()], profile.max_read, profile.max_gap)
         group = Group(profile, devices, ahus, slots, image)
-        self.groups.append(group)
+        if plant:
+            self.plant = group
+        else:
+            self.groups.append(group)
         for device in devices:
             if self._known.setdefault(device.endpoint.identity, device.endpoint) != device.endpoint:
                 raise InputError(f"{device.endpoint} is also used with other link keys; make them the same")
             units = self.endpoints.setdefault(device.endpoint, {})
             if device.unit_id in units:
-                raise InputError(f"AHU {device.ahu + 1}: {device} is already in use; change unit_id or the address")
+                raise InputError(
+                    f"{name_ahus([device.ahu])}: {device} is already in use; change unit_id or the address"
+                )
             units[device.unit_id] = group
 
     def check_cover(self) -> None:
@@ -124,6 +142,8 @@ class Layout:
 def name_ahus(indices: np.ndarray | list[int]) -> str:
     """AHUs counted from 0, as a user counts them: "AHUs 1-3, 7"."""
     numbers = np.unique(indices) + 1
+    if numbers[0] == PLANT + 1:
+        return "the plant" + (f" and {name_ahus(numbers[1:] - 1)}" if len(numbers) > 1 else "")
     runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
     text = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)
     return f"AHUs {text}" if len(numbers) > 1 else f"AHU {text}"

@@ -6,13 +6,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from coldaisle.traces.schema import Section
-from coldaisle.traces.trace import FLOOR_UNITS
+from coldaisle.traces.trace import FLOOR_UNITS, SETPOINT
 from coldaisle.traces.units import conversion
 
 COMMANDS = ("fan_command", "valve_command")  # the rows of a command array
-READINGS = ("dp", "cat", "lat", "eat", "load", "ewt", "fan", "valve", "fan_power", "water_flow", "sim_time")
+AHU_READINGS = ("dp", "cat", "lat", "eat", "load", "ewt", "fan", "valve", "fan_power", "water_flow", "sim_time")
+PLANT_POWERS = ("chiller_power", "tower_power", "pump_power", "it_power", "total_power")
+PLANT_READINGS = (*PLANT_POWERS, "water_use", "wet_bulb", "dry_bulb", "dew_point")
+READINGS, WRITTEN = AHU_READINGS + PLANT_READINGS, (*COMMANDS, SETPOINT)
+SHARED_METERS = ("fan_power", "water_flow")  # several of these in one AHU add up
 FLAGS = ("enable", "override", "alarm", "fault", "ready", "running")
-UNITS = {name: FLOOR_UNITS.get(name, "s") for name in READINGS + COMMANDS}
+UNITS = {name: FLOOR_UNITS.get(name, "s") for name in READINGS + WRITTEN}
 
 
 class Quality(IntEnum):
@@ -106,17 +110,17 @@ class Point(Section):
 
 def check_role(name: str, point: Point) -> None:
     """Raise ValueError unless `point` can carry the signal `name`."""
-    if name not in READINGS + COMMANDS + FLAGS:
-        raise ValueError(f"unknown signal '{name}'. Allowed: {', '.join(READINGS + COMMANDS + FLAGS)}")
+    if name not in READINGS + WRITTEN + FLAGS:
+        raise ValueError(f"unknown signal '{name}'. Allowed: {', '.join(READINGS + WRITTEN + FLAGS)}")
     if name not in READINGS and len(point.address) > 1:
         raise ValueError(f"{name} has several addresses, which only readings may; give one")
-    if name in COMMANDS and point.table != "holding":
+    if name in WRITTEN and point.table != "holding":
         raise ValueError(f"{name} must be written, so its table must be 'holding'")
     if name == "enable" and point.table not in ("holding", "coil"):
         raise ValueError("enable must be written, so its table must be 'holding' or 'coil'")
     if name == "enable" and (point.bits or point.invert):
         raise ValueError("enable is written as a whole word; give on and off instead of bits or invert")
-    if point.mirror is not None and name not in (*COMMANDS, "enable"):
+    if point.mirror is not None and name not in (*WRITTEN, "enable"):
         raise ValueError(f"{name} is only read, so it needs no mirror; remove it")
     if name in FLAGS:
         if point.width > 1:
@@ -126,5 +130,7 @@ def check_role(name: str, point: Point) -> None:
         raise ValueError(f"{name} is a number, so its table must be 'input' or 'holding'")
     if point.type is None:
         raise ValueError(f"{name} needs a type: int16, uint16, int32, uint32 or float32")
+    if name == SETPOINT and point.unit is None:
+        raise ValueError(f"{name} needs its unit; add unit = '°C' or '°F'")
     if point.unit is not None and (known := conversion(point.unit)) and known.unit != UNITS[name]:
         raise ValueError(f"{name} cannot be in '{point.unit}'; give a unit that converts to '{UNITS[name]}'")

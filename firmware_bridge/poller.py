@@ -58,6 +58,11 @@ class Scan:
         columns = [columns[0, 0] for name, columns in self.columns.items() if name not in READINGS]
         return np.all(self.status[:, columns] == 0, axis=1)
 
+    def states(self) -> list[list[bool]]:
+        """For each device: whether its state is known, and whether it is enabled, running and tripped."""
+        flags = self.flag("enable", True), self.flag("running", True), self.flag("fault", False)
+        return np.stack([self.state_known(), *flags], axis=1).tolist()
+
 
 @dataclass
 class Health:
@@ -77,7 +82,7 @@ class Poller:
     def __init__(self, layout: Layout, report: Report, patience: float = math.inf) -> None:
         self.layout = layout
         self.units = connect(layout)
-        self.scans = {group: Scan(group) for group in layout.groups}
+        self.scans = {group: Scan(group) for group in layout.all_groups}
         self.health = {unit: Health() for unit in self.units}
         self._queues = by_channel(self.units)
         self._report, self._patience = report, patience
@@ -92,10 +97,10 @@ class Poller:
         shapes = {name: (self.layout.ahus, count) for name, count in self.layout.sensors.items()}
         values = {name: np.full(shape, np.nan) for name, shape in shapes.items()}
         quality = {name: np.full(shape, Quality.ABSENT, np.uint8) for name, shape in shapes.items()}
-        for group, scan in self.scans.items():
+        for group in self.layout.groups:
             for name, slots in group.slots.items():
                 where = group.ahus[:, None], slots
-                values[name][where], quality[name][where] = scan.signal(name)
+                values[name][where], quality[name][where] = self.scans[group].signal(name)
         return values, quality
 
     def why_silent(self) -> str:

@@ -9,6 +9,7 @@ from coldaisle.firmware_bridge.channel import Unit
 from coldaisle.firmware_bridge.points import COMMANDS, Point
 from coldaisle.firmware_bridge.profile import Fallback, Profile
 from coldaisle.firmware_bridge.wire import ILLEGAL_ADDRESS, ILLEGAL_FUNCTION, ILLEGAL_VALUE, Refused
+from coldaisle.traces.trace import SETPOINT
 
 SHORTEST_WATCHDOG = 0.1
 
@@ -39,7 +40,13 @@ async def preflight(unit: Unit, least_cooling: Sequence[float]) -> float | None:
             fallback = await _setting(unit, setting.level)
         if setting.delay and fallback != "hold":
             watchdog = max(await _setting(unit, setting.delay), SHORTEST_WATCHDOG)
-    _check_fallback(profile, fallback, max(least_cooling[COMMANDS.index(name)] for name in profile.commands))
+    if SETPOINT not in profile.commands:
+        _check_fallback(profile, fallback, max(least_cooling[COMMANDS.index(name)] for name in profile.commands))
+    elif fallback != "local" and not fallback == profile.fallback == "hold":
+        raise Unsafe(
+            "it is not known to return to its own setpoint when commands cease; set it to, "
+            "then declare fallback = 'local' and its watchdog"
+        )
     for check in profile.preflight:
         if (found := int(await _setting(unit, check.point))) != check.equals:
             raise Unsafe(f"{check.table} {check.address} is {found}, not {check.equals}: {check.problem}")

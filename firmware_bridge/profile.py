@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from coldaisle.firmware_bridge import codec
-from coldaisle.firmware_bridge.points import COMMANDS, FLAGS, OneOrMore, Point, Table, Word, check_role
+from coldaisle.firmware_bridge.points import COMMANDS, FLAGS, WRITTEN, OneOrMore, Point, Table, Word, check_role
 from coldaisle.traces.errors import InputError
 from coldaisle.traces.schema import Section, parse_toml, read_text
 
@@ -96,7 +96,7 @@ class Profile(Section):
     @property
     def commands(self) -> list[str]:
         """The commands that the device takes."""
-        return [name for name in COMMANDS if name in self.points]
+        return [name for name in WRITTEN if name in self.points]
 
     @property
     def hands_back(self) -> bool:
@@ -125,7 +125,8 @@ class Profile(Section):
                 return f"{name} takes two registers, which only function 16 writes at once; allow it in write_functions"
             least, most = codec.command_span(point)
             if least >= most or not (codec.fits(point, least) and codec.fits(point, most)):
-                return f"{name} cannot express {least:.0%} to {most:.0%}; check its type, scale, unit and range"
+                span = f"{least:.0%} to {most:.0%}" if name in COMMANDS else f"{least:.3g} to {most:.3g} °C"
+                return f"{name} cannot express {span}; check its type, scale, unit and range"
             if point.type != "float32" and abs(point.scale) >= 1 and point.unit is None:
                 return f"{name} has no count between 0 and 100 %; give its scale, or unit = '%'"
         return None

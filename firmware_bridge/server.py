@@ -14,11 +14,12 @@ from coldaisle.firmware_bridge.blocks import Request
 from coldaisle.firmware_bridge.config import ModbusConfig
 from coldaisle.firmware_bridge.emulator import Emulator
 from coldaisle.firmware_bridge.faults import FaultDice, LinkFault, check_faults
-from coldaisle.firmware_bridge.layout import Endpoint
+from coldaisle.firmware_bridge.layout import PLANT, Endpoint
 from coldaisle.firmware_bridge.listener import Listener
 from coldaisle.firmware_bridge.loop import LoopThread
-from coldaisle.firmware_bridge.points import COMMANDS
+from coldaisle.firmware_bridge.points import COMMANDS, FLAGS, SHARED_METERS
 from coldaisle.firmware_bridge.wire import DEVICE_FAILURE, TARGET_SILENT, Call, Session
+from coldaisle.traces.trace import SETPOINT
 
 
 @dataclass
@@ -53,8 +54,10 @@ class DeviceServer:
         self.sensors = layout.sensors
         self.watchdog_trips = self.writes = 0
         self._emulators = [Emulator(group) for group in layout.groups]
+        self._plant = Emulator(layout.plant) if layout.plant else None
+        self._sharers = {name: np.maximum(layout.count(name), 1) for name in SHARED_METERS}
         self._devices: dict[Endpoint, dict[int, _Served]] = {endpoint: {} for endpoint in layout.endpoints}
-        for n, emulator in enumerate(self._emulators):
+        for n, emulator in enumerate(filter(None, [*self._emulators, self._plant])):
             for row, device in enumerate(emulator.group.devices):
                 dice = FaultDice(faults, device.ahu, f"{seed}/{n}/{row}")
                 self._devices[device.endpoint][device.unit_id] = _Served(emulator, row, device.ahu, dice)
@@ -93,10 +96,15 @@ class DeviceServer:
         """Show the floor at `time`, in simulated seconds. Each value is [M] or [M, sensors]; NaN is a failed sensor.
 
         The two commands are shown by devices under local control. The flags override, alarm and fault can be given too.
+        The plant's signals are one number each, and its flags are named plant_override, plant_alarm and plant_fault.
         """
         arrays = {name: np.asarray(value, float) for name, value in values.items()}
         arrays.setdefault("sim_time", np.full(len(self._commanded), time, float))
+        arrays |= {name: (arrays[name].T / n).T for name, n in self._sharers.items() if name in arrays}
         with self._lock:
+            if self._plant:
+                own = {name.removeprefix("plant_"): x.ravel()[:1] for name, x in arrays.items() if name not in FLAGS}
+                self.watchdog_trips += self._plant.publish(time, own)
             self._time = time
             self._commanded[:] = False
             self.watchdog_trips += sum(emulator.publish(time, arrays) for emulator in self._emulators)
@@ -116,6 +124,14 @@ class DeviceServer:
                     total[COMMANDS.index(name), emulator.group.ahus] += values
                     count[COMMANDS.index(name), emulator.group.ahus] += 1
         return remote, total / np.maximum(count, 1)
+
+    def plant_setpoint(self) -> float:
+        """°C that the plant is told; NaN while it is under its own control."""
+        if self._plant is None or not self._plant.profile.commands:
+            return np.nan
+        with self._lock:
+            taken, told = self._plant.commands()
+        return float(told[SETPOINT][0]) if taken[0] and told[SETPOINT][0] > 1 else np.nan
 
     def _on_call(self, endpoint: Endpoint, call: Call) -> None:
         devices = self._devices[endpoint]
@@ -166,7 +182,7 @@ class DeviceServer:
         if request.words:
             with self._lock:
                 emulator.write(device.row, columns, request.words)
-                self._commanded[device.ahu] |= emulator.has_commands(columns)
+                self._commanded[device.ahu] |= device.ahu != PLANT and emulator.has_commands(columns)
             return []
         if self._on_poll and not self._error and self._commanded[device.ahu] and emulator.has_sensors(columns):
             try:

@@ -10,7 +10,7 @@ from coldaisle.firmware_bridge.config import ModbusConfig
 from coldaisle.firmware_bridge.hints import hint
 from coldaisle.firmware_bridge.layout import Device, Group
 from coldaisle.firmware_bridge.loop import LoopThread
-from coldaisle.firmware_bridge.points import COMMANDS, UNITS, Point, Quality
+from coldaisle.firmware_bridge.points import UNITS, WRITTEN, Point, Quality
 from coldaisle.firmware_bridge.poller import Poller
 from coldaisle.traces.errors import RunError
 
@@ -27,9 +27,9 @@ def register_map(config: ModbusConfig, ahus: int) -> list[dict[str, Any]]:
             "unit": point.unit or UNITS.get(name, ""),
             "sentinel": " ".join(f"{sentinel:.10g}" for sentinel in point.sentinel),
             "bits": " ".join(map(str, point.bits)),
-            "access": "read-write" if name in (*COMMANDS, "enable") else "read",
+            "access": "read-write" if name in (*WRITTEN, "enable") else "read",
         }
-        for group in config.layout(ahus).groups
+        for group in config.layout(ahus).all_groups
         for device in group.devices
         for name, sensor, point in _values(group)
     ]
@@ -92,7 +92,7 @@ def _values(group: Group) -> Iterator[tuple[str, int, Point]]:
 
 def _place(device: Device, name: str, sensor: int, point: Point) -> dict[str, Any]:
     return {
-        "ahu": device.ahu + 1,
+        "ahu": device.ahu + 1,  # 0 is the plant
         "signal": name,
         "sensor": sensor + 1,
         "device": str(device.endpoint),

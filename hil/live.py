@@ -1,7 +1,6 @@
 """Runs over Modbus: one controller, or the whole commissioning of a floor."""
 
 import math
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -10,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coldaisle.controllers import Controller
+from coldaisle.controllers import Controller, Observation
+from coldaisle.controllers.interface import PlantMeters
 from coldaisle.firmware_bridge import Bridge
 from coldaisle.hil.clock import Clock, short_pauses
 from coldaisle.hil.interlock import Interlock, Signals, Stopped
@@ -18,8 +18,10 @@ from coldaisle.hil.outlook import Outlook
 from coldaisle.hil.outside import GuardedOutside, OutsideStepper, is_outside
 from coldaisle.hil.roster import approved, make_controller, rehearsal
 from coldaisle.hil.runner import Alarm, Outcome, Runner, Watcher
+from coldaisle.hil.served import checked_speed
 from coldaisle.hil.site import Site
 from coldaisle.hil.stepper import Stepper, Stepping
+from coldaisle.hil.water import LiveWater, WaterAround, check_devices, with_water
 from coldaisle.identify import Fit, fit_floor, write_model
 from coldaisle.mpc import Solver
 from coldaisle.traces import InputError, RunError, open_trace
@@ -38,19 +40,24 @@ class Access(NamedTuple):
 
     def managed(self, site: Site) -> np.ndarray:
         """The AHUs to control, once these settings have been checked against the site."""
-        if not self.speed > 0:
-            raise InputError(f"--speed {self.speed:g} must be above 0")
-        if self.write and self.speed != 1 and not site.simulated:
+        if checked_speed(self.speed) != 1 and self.write and not site.simulated:
             raise InputError(
                 f"{site.origin}: real equipment must be written to at speed 1; drop --speed and --lock-step, "
                 "or set `simulated = true` if this site is a simulation"
             )
         if self.ahus is not None and not (self.ahus and set(self.ahus) <= set(range(1, site.ahus + 1))):
             raise InputError(f"--ahus: {site.origin} has AHUs 1 to {site.ahus}")
+        layout = site.modbus.layout(site.ahus)
+        check_devices(site, layout)
         for name in ("cat", "dp"):
-            if name not in site.modbus.layout(site.ahus).sensors:
+            if name not in layout.sensors:
                 raise InputError(f"{site.origin}: modbus maps no '{name}' point, which control needs; add it")
         return np.isin(np.arange(1, site.ahus + 1), self.ahus or range(1, site.ahus + 1))
+
+    def writes_plant(self, site: Site) -> bool:
+        """The water reaches every AHU, so a pilot group never sets it."""
+        whole_floor = self.ahus is None or len(set(self.ahus)) == site.ahus
+        return self.write and whole_floor and site.water is not None and site.water.write
 
 
 SHADOW = Access()
@@ -63,9 +70,9 @@ class Commissioned(NamedTuple):
 
 
 @contextmanager
-def connect(site: Site, access: Access) -> Iterator[tuple[Runner, Bridge]]:
+def connect(site: Site, access: Access, managed: np.ndarray) -> Iterator[tuple[Runner, Bridge]]:
     """Connect and, if writing, take over. Control is handed back however the block ends."""
-    managed, interlock = access.managed(site), Interlock(site.modbus, site.ahus)
+    interlock, writes_plant = Interlock(site.modbus, site.ahus), access.writes_plant(site)
     limits = site.limits.build(1)
     safe, least = site.supervisor.safe_command(limits)[:, 0].tolist(), limits.lower[:, 0].tolist()
     try:
@@ -88,9 +95,11 @@ def connect(site: Site, access: Access) -> Iterator[tuple[Runner, Bridge]]:
                     writable=writable,
                     safe_command=safe,
                     least_cooling=least,
+                    normal_water=(site.water.normal or site.scenario.ewt) if site.water and writes_plant else None,
                 )
             )
-            runner = Runner(site, bridge, Clock(site.period, access.speed, check), managed, access.write)
+            water = LiveWater(site, bridge, writes_plant) if site.modbus.plant else None
+            runner = Runner(site, bridge, Clock(site.period, access.speed, check), managed, access.write, water)
             try:
                 if access.write:
                     runner.engage()
@@ -102,8 +111,14 @@ def connect(site: Site, access: Access) -> Iterator[tuple[Runner, Bridge]]:
         raise Stopped(f"{stop}. No AHU is under this run's control now") from None
 
 
-def _compiled(site: Site, controller: Controller, seed: int) -> Stepper:
-    return Stepper(controller, seed).compile(site.ahus, partial(Outlook(site), time.time()))
+def _extended(site: Site, outlook: Outlook | None, seen: Observation) -> Observation:
+    """`seen` in the shape that the run will give it, for compiling."""
+    seen = seen._replace(plant=PlantMeters.of({}) if site.modbus.plant else None)
+    return outlook.blank(seen) if outlook else seen
+
+
+def _compiled(site: Site, controller: Controller, outlook: Outlook | None, seed: int = 0) -> Stepper:
+    return Stepper(controller, seed).compile(site.ahus, partial(_extended, site, outlook))
 
 
 def run(
@@ -123,8 +138,7 @@ def run(
 
     `controller` is a built-in one's name, a JAX controller, or a Python class as `module:name` or `file.py:name`.
     """
-    steps = site.steps(hours)
-    access.managed(site)
+    steps, managed = site.steps(hours), access.managed(site)
     claim(out, force, inputs=[site.origin, None if isinstance(model, Fit) else model])
     phase = controller if isinstance(controller, str) else type(controller).__name__
     with ExitStack() as stack:
@@ -132,9 +146,16 @@ def run(
         outlook = None if is_outside(phase) else Outlook(site)
         if outlook is None:
             stepper = GuardedOutside(stack.enter_context(OutsideStepper(phase, site, seed)), site, model)
+            if site.modbus.plant:
+                stepper = WaterAround(stepper, site, partial(_extended, site, None))
         else:
-            stepper = _compiled(site, make_controller(site, controller, model, solver, live=True), seed)
-        with connect(site, access) as (runner, _):
+            stepper = _compiled(
+                site,
+                with_water(site, make_controller(site, controller, model, solver, live=True), phase),
+                outlook,
+                seed,
+            )
+        with connect(site, access, managed) as (runner, _):
             return runner.run(stepper, steps, out, phase=phase, seed=seed, force=force, watch=watch, outlook=outlook)
 
 
@@ -156,14 +177,14 @@ def commission(
     """
     explore_steps = site.steps(explore_hours, "--explore-hours")
     control_steps = site.steps(control_hours, "--control-hours") if control_hours else 0
-    access.managed(site)
+    managed = access.managed(site)
     explored, model_path, controlled = (claim(Path(out, f"{name}.h5"), force) for name in ("explore", "model", "mpc"))
-    explorer = Stepper(make_controller(site, "explore"), seed).compile(site.ahus)
+    explorer = _compiled(site, make_controller(site, "explore"), None, seed)
     outlook = Outlook(site)
     if control_steps:
-        _compiled(site, rehearsal(site, solver), seed)
+        _compiled(site, with_water(site, rehearsal(site, solver)), outlook)
 
-    with connect(site, access) as (runner, bridge):
+    with connect(site, access, managed) as (runner, bridge):
         exploration = runner.run(
             explorer, explore_steps, explored, phase="explore", seed=seed, force=force, watch=watch
         )
@@ -181,7 +202,7 @@ def commission(
             approved(site, fit)
             if not control_steps:
                 return Commissioned(exploration, fit, None)
-            mpc = Stepper(make_controller(site, "mpc", fit, solver, live=True), seed)
+            mpc = Stepper(with_water(site, make_controller(site, "mpc", fit, solver, live=True)), seed)
         control = runner.run(
             mpc, control_steps, controlled, phase="mpc", seed=seed, force=force, watch=watch, outlook=outlook
         )

@@ -91,6 +91,12 @@ class Outlook:
         parts = np.fmax(changes["load"], -np.asarray(seen.load)), changes["ewt"], price
         return seen._replace(forecast=Forecast._make(x.astype(np.float32) for x in parts))
 
+    def blank(self, seen: Observation) -> Observation:
+        """`seen` with a forecast of the right shape."""
+        shape = self._site.mpc.horizon, self._site.ahus
+        blank = Forecast._make(np.zeros(x, np.float32) for x in (shape, shape, shape[0]))
+        return seen._replace(forecast=blank) if self._site.forecast else seen
+
     def events(self) -> list[str]:
         """Which files have gone out of use, or come back, since the last call."""
         news = {name: feed.problem for name, feed in self._feeds.items() if feed.problem != self._told[name]}

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from coldaisle.controllers import observe
-from coldaisle.controllers.closed_loop import trace_row
+from coldaisle.controllers.closed_loop import FEEDBACK, trace_row
 from coldaisle.firmware_bridge import Readings
+from coldaisle.firmware_bridge.points import SHARED_METERS, Quality
 from coldaisle.hil.clock import Clock
 from coldaisle.hil.interlock import Stopped
 from coldaisle.hil.outlook import Outlook
@@ -17,8 +18,9 @@ from coldaisle.hil.plant import Plant
 from coldaisle.hil.screening import WITNESSES, Screen
 from coldaisle.hil.site import Site
 from coldaisle.hil.stepper import Stepping
-from coldaisle.hil.supervisor import Status, Supervisor
-from coldaisle.traces import Event, RunError, TraceWriter
+from coldaisle.hil.supervisor import PATIENCE, Status, Supervisor
+from coldaisle.hil.water import LiveWater
+from coldaisle.traces import Event, RunError, Source, TraceWriter
 from coldaisle.traces.kpis import Kpis
 from coldaisle.twin.faults import SENSED
 
@@ -43,7 +45,7 @@ class Outcome(NamedTuple):
 
 
 class Alarm(Stopped):
-    """The site's alarm input is on."""
+    """The site's alarm input is on, or cannot be read."""
 
 
 class Runner:
@@ -52,8 +54,11 @@ class Runner:
     One runner can run several controllers in turn without letting go of the floor.
     """
 
-    def __init__(self, site: Site, plant: Plant, clock: Clock, managed: np.ndarray, write: bool) -> None:
+    def __init__(
+        self, site: Site, plant: Plant, clock: Clock, managed: np.ndarray, write: bool, water: LiveWater | None = None
+    ) -> None:
         self._site, self._plant, self._clock, self._write = site, plant, clock, write
+        self._water, self._alarm_unread = water, 0
         self._limits = site.limits.build(site.ahus)
         self._screen = Screen(site.supervisor.frozen_time)
         self._supervisor = Supervisor(site.supervisor, site.targets, self._limits, site.graph, managed)
@@ -64,7 +69,9 @@ class Runner:
 
     def engage(self) -> None:
         """Take over every free AHU at the command that it has now."""
-        status, _ = self._read()
+        status, raw = self._read()
+        for _ in range(PATIENCE):  # nothing is taken over blind to an alarm; the last read raises
+            status, raw = self._read() if raw.alarm_unread else (status, raw)
         _, joining = self._supervisor.admit(status, first=True)
         if not self._plant.take_over(self._applied, joining).any():
             raise RunError(
@@ -128,6 +135,8 @@ class Runner:
         readings = self._screen(clock.now, {name: x.T for name, x in raw.values.items()}, self._applied)
         bad_sensors = self._count_bad(readings)
         seen = observe(readings, self._applied, following)
+        if self._water:
+            seen = self._water.see(seen, raw)
         if outlook:
             seen = outlook(clock.now, seen)
             for message in outlook.events():
@@ -140,10 +149,16 @@ class Runner:
             clock.wait_to_write()
         waited = perf_counter()
         in_force = self._send(following, command, joining) if self._write else self._applied
-        row = trace_row(seen, readings, np.where(status.online, in_force, np.nan), source)
+        feedback = {name: _together(name, readings[name].T, raw)[None] for name in FEEDBACK if name in readings}
+        row = trace_row(seen, readings | feedback, np.where(status.online, in_force, np.nan), source)
         row = {name: x for name, x in row.items() if name in readings or name not in SENSED}  # not mapped at all
         if not self._write:
             row |= {"fan_proposed": command[0], "valve_proposed": command[1]}
+        if self._water:
+            plant = self._water.act(getattr(stepper, "plant_setpoint", None), (source == Source.SAFE_STATE).any())
+            row |= {name: np.array(x) for name, x in plant.items()}
+            for message in self._water.events():
+                self._log("water", message)
         timing = {"late": lateness, "read": read - began, "solve": solved - read, "write": perf_counter() - waited}
         return row | {"bad_sensors": bad_sensors} | {f"{name}_seconds": np.array(x) for name, x in timing.items()}, late
 
@@ -152,15 +167,18 @@ class Runner:
         raw = self._plant.read()
         if raw.alarm and self._write:
             raise Alarm("the alarm input is on")
+        self._alarm_unread = self._alarm_unread + 1 if raw.alarm_unread else 0
+        if self._alarm_unread >= PATIENCE and self._write:
+            raise Alarm(f"an alarm input could not be read {PATIENCE} times in a row; `coldaisle probe` shows which")
         for row, name in enumerate(("fan", "valve")):
             # A device that cannot show its command has the last one written; before any, its position.
             unknown = np.full((len(raw.online), 1), np.nan)
-            shown, position = (raw.values.get(key, unknown)[:, 0] for key in (f"{name}_command", name))
+            shown, position = (_together(key, raw.values.get(key, unknown), raw) for key in (f"{name}_command", name))
             remembered = np.where(raw.remote | np.isnan(position), self._applied[row], position)
             self._applied[row] = np.where(np.isnan(shown), remembered, shown)
         for kind, ahu, message in self._plant.events():
             self._events.append(Event(self._clock.now, kind, ahu, message))
-            self._interrupted[ahu if ahu >= 0 else slice(None)] |= kind.startswith("link")
+            self._interrupted[ahu] |= ahu >= 0 and kind.startswith("link")
         online = raw.online & np.isfinite(self._applied).all(0)
         remote = raw.remote if self._write else online
         status, self._interrupted = Status(online, remote, raw.override, self._interrupted), ~online
@@ -190,6 +208,15 @@ class Runner:
     def _drain(self) -> list[Event]:
         events, self._events = self._events + self._supervisor.events(self._clock.now), []
         return events
+
+
+def _together(name: str, values: np.ndarray, raw: Readings) -> np.ndarray:
+    """One value for each AHU from those of its several fans or valves, `[ahu, device]`: their mean, or their sum."""
+    if values.shape[1] == 1:
+        return values[:, 0]
+    known = (~np.isnan(values)).sum(1)
+    mean = np.nansum(values, 1) / np.where(known, known, np.nan)
+    return mean * (raw.quality[name] != Quality.ABSENT).sum(1) if name in SHARED_METERS else mean
 
 
 def _record(writer: TraceWriter, time: np.ndarray, rows: dict[str, np.ndarray], events: list[Event]) -> None:

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from coldaisle.firmware_bridge.points import PLANT_POWERS
 from coldaisle.identify.groups import median
+from coldaisle.traces.trace import SETPOINT
 
 # Wide on purpose: a hot aisle must never be discarded as a broken sensor.
 PLAUSIBLE = {
@@ -16,6 +18,11 @@ PLAUSIBLE = {
     "load": (0.0, 1e5),
     "fan": (-0.05, 1.2),
     "valve": (-0.05, 1.2),
+    SETPOINT: (0.5, 60.0),
+    "wet_bulb": (-60.0, 40.0),
+    "dry_bulb": (-60.0, 65.0),
+    "dew_point": (-60.0, 40.0),
+    **dict.fromkeys((*PLANT_POWERS, "water_use"), (0.0, 1e7)),
 }
 # By signal: the command that moves it, and how far its group must move to show that it should have moved too.
 WITNESSES = {"dp": (0, 2.0), "cat": (1, 0.5), "lat": (1, 0.5)}

@@ -34,21 +34,25 @@ class Served(NamedTuple):
 
 @jax.jit
 def _advance(
-    twin: Twin, pid: Pid, floor: Floor, loops: Array, remote: Array, told: Array, pid_is_due: bool
+    twin: Twin, pid: Pid, floor: Floor, loops: Array, remote: Array, told: Array, water: Array, pid_is_due: bool
 ) -> tuple[Floor, Array]:
     stepped, local, _ = pid.step(loops, see(twin, floor))
     command = jnp.where(remote, told, jnp.where(pid_is_due, local, floor.applied))
-    return Floor(twin.step(floor.twin, command), command), jnp.where(pid_is_due, stepped, loops)
+    return Floor(twin.step(floor.twin, command, water), command), jnp.where(pid_is_due, stepped, loops)
 
 
 @jax.jit
 def _shown(twin: Twin, floor: Floor) -> dict[str, Array]:
     values = {name: x.T for name, x in twin.readings(floor.twin).items()}
-    return values | {
-        "fan_command": floor.applied[0],
-        "valve_command": floor.applied[1],
-        "fault": ~see(twin, floor).available,
-    }
+    return (
+        values
+        | twin.plant_readings(floor.twin)
+        | {
+            "fan_command": floor.applied[0],
+            "valve_command": floor.applied[1],
+            "fault": ~see(twin, floor).available,
+        }
+    )
 
 
 @jax.jit
@@ -69,6 +73,11 @@ class ServedTwin:
     """
 
     def __init__(self, site: Site, ticks: int, seed: int, sensors: dict[str, int], local_pid: bool = True) -> None:
+        if site.modbus.plant and not site.plant:
+            raise InputError(f"{site.origin}: [modbus.plant] needs a plant to play; add a [plant] table")
+        self._dew_point = (
+            {"dew_point": np.array(site.water.dew_point)} if site.water else {}
+        )  # the twin has no humidity
         group = max(sensors.get("cat", 1), sensors.get("dp", 1), site.sensors.group)
         site = site.model_copy(update={"sensors": site.sensors.model_copy(update={"group": group})})
         self.seconds = site.period / ticks
@@ -77,7 +86,9 @@ class ServedTwin:
         start = settled(site.build_twin().without_events(), self._pid, seed % 2**31)
         self._floor, self._loops, self._tick = start, jnp.full((2, 2, site.ahus), jnp.nan, jnp.float32), 0
         self._sensors, self._local_pid = sensors, local_pid
-        self._next(np.zeros(site.ahus, bool), np.zeros((2, site.ahus)))  # compile now, not while a client waits
+        self._next(
+            np.zeros(site.ahus, bool), np.zeros((2, site.ahus)), math.nan
+        )  # compile now, not while a client waits
 
     @property
     def elapsed(self) -> float:
@@ -96,18 +107,20 @@ class ServedTwin:
         """A trace's row with the air as it really is, whatever the sensors say. For judging, never for control."""
         return jax.device_get(_true_row(self._twin, self._floor))
 
-    def advance(self, remote: np.ndarray, command: np.ndarray) -> None:
-        self._floor, self._loops = self._next(remote, command)
+    def advance(self, remote: np.ndarray, command: np.ndarray, water: float = math.nan) -> None:
+        self._floor, self._loops = self._next(remote, command, water)
         self._tick += 1
 
     def snapshot(self) -> Snapshot:
-        values = jax.device_get(_shown(self._twin, self._floor))
+        values = jax.device_get(_shown(self._twin, self._floor)) | self._dew_point
         mapped = {name: x[:, : self._sensors.get(name)] if x.ndim == 2 else x for name, x in values.items()}
         return self.elapsed, {name: x[:, 0] if x.shape[1:] == (1,) else x for name, x in mapped.items()}
 
-    def _next(self, remote: np.ndarray, command: np.ndarray) -> tuple[Floor, Array]:
+    def _next(self, remote: np.ndarray, command: np.ndarray, water: float) -> tuple[Floor, Array]:
         due = self._local_pid and self.between_periods
-        return _advance(self._twin, self._pid, self._floor, self._loops, remote, np.float32(command), due)
+        return _advance(
+            self._twin, self._pid, self._floor, self._loops, remote, np.float32(command), np.float32(water), due
+        )
 
 
 class Serving:
@@ -116,7 +129,7 @@ class Serving:
     def __init__(
         self, site: Site, speed: float, seed: int, on_poll: Callable[[], Any] | None, local_pid: bool = True
     ) -> None:
-        ticks = max(1, int(site.period / max(1, SHORTEST_TICK * _checked(speed))))
+        ticks = max(1, int(site.period / max(1, SHORTEST_TICK * checked_speed(speed))))
         self.server = DeviceServer(site.modbus, site.ahus, faults=site.link_faults, seed=seed, on_poll=on_poll)
         self.twin = ServedTwin(site, ticks, seed, self.server.sensors, local_pid)
         self.server.publish(*self.twin.snapshot())
@@ -124,7 +137,7 @@ class Serving:
     def step(self) -> np.ndarray:
         """Advance one tick under the commands in the registers. Returns which AHUs were under remote control."""
         remote, command = self.server.commands()
-        self.twin.advance(remote, command)
+        self.twin.advance(remote, command, self.server.plant_setpoint())
         self.server.publish(*self.twin.snapshot())
         return remote
 
@@ -155,7 +168,7 @@ def serve(
 
 def serve_recording(site: Site, trace: Trace, speed: float = 1.0, *, ready: Callable[[str], None] = print) -> Served:
     """Show a floor's trace in the site's registers, once through. Commands are accepted and change nothing."""
-    if math.isinf(_checked(speed)):
+    if math.isinf(checked_speed(speed)):
         raise InputError("a recording does not wait for commands; give a finite --speed")
     plant, elapsed = RecordedPlant(trace, site.ahus), trace.time - trace.time[0]
     server = DeviceServer(site.modbus, site.ahus, faults=site.link_faults)
@@ -173,7 +186,7 @@ def serve_recording(site: Site, trace: Trace, speed: float = 1.0, *, ready: Call
     return Served(seconds / 3600, server.writes, server.watchdog_trips)
 
 
-def _checked(speed: float) -> float:
+def checked_speed(speed: float) -> float:
     if not speed > 0:
         raise InputError(f"--speed {speed:g} must be above 0")
     return speed

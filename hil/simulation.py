@@ -12,9 +12,10 @@ from coldaisle.controllers import REFRESH_STEPS, Controller, Floor, rollout, see
 from coldaisle.controllers.compiling import compiled
 from coldaisle.hil.roster import make_controller, make_pid
 from coldaisle.hil.site import EPOCH, Site
+from coldaisle.hil.water import with_water
 from coldaisle.identify import Fit
 from coldaisle.mpc import Solver
-from coldaisle.traces import RunError, TraceWriter
+from coldaisle.traces import InputError, RunError, TraceWriter
 from coldaisle.traces.kpis import Kpis
 from coldaisle.twin import Twin
 
@@ -51,7 +52,9 @@ def simulate(
     `twin` replaces the site's own. `advance` is told the simulated hours as they pass.
     """
     steps, seed = site.steps(hours), seed % 2**31
-    driver = jax.device_put(make_controller(site, controller, model, solver, guard))
+    if site.water and not (twin or site).plant:
+        raise InputError(f"{site.origin}: [water] needs a plant to simulate; add a [plant] table")
+    driver = jax.device_put(with_water(site, make_controller(site, controller, model, solver, guard), controller))
     twin, tally = twin or site.build_twin(first_step=first_step), site.tally()
     with TraceWriter(out, site=site.text, seed=seed, force=force) as writer:
         floor = settled(twin, make_pid(site), seed, first_step)

@@ -11,6 +11,7 @@ from pydantic import Field, PrivateAttr, model_validator
 
 from coldaisle.controllers import GuardConfig, PidConfig
 from coldaisle.controllers.shield import ShieldConfig
+from coldaisle.controllers.water import WaterConfig
 from coldaisle.firmware_bridge import LinkFault, ModbusConfig
 from coldaisle.hil.supervisor import SupervisorConfig
 from coldaisle.mpc import LimitsConfig, MpcConfig
@@ -48,6 +49,7 @@ class Site(Section):
     sensors: SensorsConfig = SensorsConfig()
     scenario: ScenarioConfig = ScenarioConfig()
     plant: PlantConfig | None = None
+    water: WaterConfig | None = None
     forecast: ForecastConfig | None = None
     link_faults: tuple[LinkFault, ...] = ()
     _text: str = PrivateAttr("")
@@ -72,6 +74,19 @@ class Site(Section):
                 raise ValueError(f"scenario.events[{i}]: {event.kind} needs a plant; add a [plant] table")
             if (event.sensor or 1) > sensors:
                 raise ValueError(f"scenario.events[{i}].sensor: {event.signal} has sensors 1 to {sensors}")
+        return self
+
+    @model_validator(mode="after")
+    def _water_is_bounded(self) -> Self:
+        if self.water is None:
+            return self
+        needed = ("normal", "range", "dew_point") if not self.simulated and self.water.write else ()
+        for key in needed or ("normal",) * bool(self.scenario.ewt_file):
+            if key not in self.water.model_fields_set:
+                raise ValueError(
+                    f"water.{key}: has no default {'for a real plant' if needed else 'with ewt_file'}; give it"
+                )
+        self.water.limits(self.scenario.ewt, self.period)
         return self
 
     @property

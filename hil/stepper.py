@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from coldaisle.controllers import REFRESH_STEPS, Controller, Info, Observation
 from coldaisle.controllers.compiling import compiled
-from coldaisle.controllers.interface import OBSERVED
+from coldaisle.controllers.interface import OBSERVED, plant_setpoint
 
 
 @compiled
@@ -23,7 +23,8 @@ def _init(controller: Controller, observation: Observation, seed: int) -> Any:
 def _step(controller: Controller, state: Any, observation: Observation) -> tuple[Any, Array]:
     """The command and its info come back as one array, so in one copy from the device."""
     state, command, info = controller.step(state, observation)
-    return state, jnp.stack([*command, *jnp.broadcast_arrays(*info)], dtype=jnp.float32)
+    extras = *info, *jax.tree.leaves(plant_setpoint(controller, state))
+    return state, jnp.stack([*command, *jnp.broadcast_arrays(*extras)], dtype=jnp.float32)
 
 
 @compiled
@@ -47,6 +48,7 @@ class Stepper:
 
     def __init__(self, controller: Controller, seed: int = 0) -> None:
         self.controller = jax.device_put(controller)
+        self.plant_setpoint: float | None = None  # °C of chilled water that goes with the last command
         self._seed, self._state, self._steps = seed % 2**31, None, 0
 
     def compile(self, ahus: int, extend: Callable[[Observation], Observation] = lambda seen: seen) -> "Stepper":
@@ -64,6 +66,7 @@ class Stepper:
         self._state, on_device = _step(self.controller, self._state, observation)
         self._steps += 1
         result = np.asarray(on_device)
+        self.plant_setpoint = float(result[4, 0]) if len(result) > 4 else None
         return result[:2], Info(result[2], result[3, 0])
 
     def tidy(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from coldaisle.controllers.water import WaterConfig
 from coldaisle.hil.site import Site, parse_site
 from coldaisle.traces import InputError
 from coldaisle.traces.files import replacing
@@ -31,6 +32,7 @@ HEADINGS = {
 OPTIONAL: dict[str, tuple[Section, str]] = {
     "forecast": (ForecastConfig(), "With this table controllers are told of coming load, water and prices."),
     "plant": (PlantConfig(), "With this table the twin has chillers, towers and pumps. See docs/plant.md."),
+    "water": (WaterConfig(), "With this table runs also set the chilled water's temperature. See docs/plant.md."),
 }
 SPELT_OUT = ("layout", "targets", "limits", "modbus")  # elsewhere, defaults are shown as comments
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from coldaisle.traces.errors import InputError
 
+SETPOINT = "chilled_water_setpoint"
 PLANT_UNITS = {
     "pue": "1",
     "total_power": "kW",
@@ -30,6 +31,7 @@ PLANT_UNITS = {
     "water_use": "kg/s",
     "dry_bulb": "°C",
     "wet_bulb": "°C",
+    SETPOINT: "°C",
 }
 FLOOR_UNITS = {
     "dp": "Pa",
@@ -56,6 +58,8 @@ FLOOR_UNITS = {
     "write_seconds": "s",
     "late_seconds": "s",
     "bad_sensors": "count",
+    "chilled_water_proposed": "°C",
+    "dew_point": "°C",
     **PLANT_UNITS,
 }
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from coldaisle.traces.trace import SETPOINT
 from coldaisle.twin import floor, room
 from coldaisle.twin.floor import Drivers, FloorState
 from coldaisle.twin.forecast import Forecast, Forecaster
@@ -28,6 +29,7 @@ class TwinState(NamedTuple):
     sensed: Float[Array, "sensor ahu"]
     meters: Float[Array, "2 ahu"]  # fan power and water flow
     loop: LoopState | None = None  # the chilled water, if there is a plant
+    setpoint: Array | None = None  # °C that the plant was told during the last period
 
 
 @jax.tree_util.register_dataclass
@@ -96,22 +98,28 @@ class Twin:
         state = self._measure(start, drivers, step, seed, jnp.full_like(self.sensors.bias, jnp.nan))
         if self.plant is None:
             return state
-        return state._replace(
-            loop=self.plant.init(self._demand(start, drivers), drivers.ewt.mean(), step * self.period)
-        )
+        loop = self.plant.init(self._demand(start, drivers), drivers.ewt.mean(), step * self.period)
+        return state._replace(loop=loop, setpoint=self._own_setpoint())
 
-    def step(self, state: TwinState, command: Float[Array, "2 ahu"]) -> TwinState:
-        """Hold `command` (fan, valve) for one period, then read the sensors."""
+    def step(self, state: TwinState, command: Float[Array, "2 ahu"], water: Array | None = None) -> TwinState:
+        """Hold `command` (fan, valve) for one period, then read the sensors.
+
+        `water` replaces a plant's own setpoint, unless it is NaN. The scenario's swings and steps still add to it.
+        """
         drivers = self.scenario.drivers(self.parameters, state.step, self.period, state.seed)
-        setpoint, seconds, loop = drivers.ewt.mean(), state.step * self.period, state.loop
+        scheduled, seconds, loop, told = drivers.ewt.mean(), state.step * self.period, state.loop, None
         if loop is not None:
-            drivers = drivers._replace(ewt=drivers.ewt + (loop.supply - setpoint))
+            drivers = drivers._replace(ewt=drivers.ewt + (loop.supply - scheduled))
         aged = self.aged(state.step)
         advanced = aged.advance(state.floor, command, drivers)
         if self.plant is not None and loop is not None:
-            tripped = self.scenario.events.plant(seconds)[0]
+            tripped, own = self.scenario.events.plant(seconds)[0], self._own_setpoint()
+            told = own if water is None else jnp.where(jnp.isnan(water), own, water)
+            setpoint = scheduled + (told - own)
             loop = self.plant.step(loop, aged._demand(advanced, drivers), setpoint, tripped, seconds, self.period)
-        return aged._measure(advanced, drivers, state.step + 1, state.seed, state.sensed)._replace(loop=loop)
+        return aged._measure(advanced, drivers, state.step + 1, state.seed, state.sensed)._replace(
+            loop=loop, setpoint=told
+        )
 
     def advance(self, state: FloorState, command: Float[Array, "2 ahu"], drivers: Drivers) -> FloorState:
         """The physics alone, for one period under the given conditions."""
@@ -130,11 +138,15 @@ class Twin:
 
     def plant_readings(self, state: TwinState) -> dict[str, Array]:
         """The plant's meters, one number each; none without a plant."""
-        if self.plant is None or state.loop is None:
+        if self.plant is None or state.loop is None or state.setpoint is None:
             return {}
         seconds = state.step * self.period
         air, bias = self.plant.air(seconds), self.scenario.events.plant(seconds)[1]
-        return metered(self.plant.equipment, state.loop.operation, air, bias, state.seed, state.step)
+        meters = metered(self.plant.equipment, state.loop.operation, air, bias, state.seed, state.step)
+        return meters | {SETPOINT: state.setpoint}
+
+    def _own_setpoint(self) -> Array:
+        return jnp.asarray(self.scenario.ewt[0, 0])
 
     def _demand(self, now: FloorState, drivers: Drivers) -> Demand:
         flow = floor.flows(self.parameters, now, drivers)

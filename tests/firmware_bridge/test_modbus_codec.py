@@ -48,7 +48,7 @@ def test_a_reading_survives_the_round_trip_within_half_a_count(kind, order, unit
 
 @given(types, orders, st.sampled_from([1, 16]), st.sampled_from([False, True]), fractions, fractions, st.floats(-1, 2))
 def test_rounding_a_command_stays_inside_its_window(kind, order, step, reverse, a, b, wanted):
-    p = point(type=kind, word_order=order, step=step, scale=-1 / 20000 if reverse else 1 / 20000, offset=reverse)
+    p = point(type=kind, word_order=order, step=step, scale=-1 / 20000 if reverse else 1 / 20000, offset=+reverse)
     lower, upper, count = min(a, b), max(a, b), step / 20000
     value, _ = decode(p, *codec.encode_command(p, np.array([wanted]), lower, upper)[0])
     assert abs(value - np.clip(wanted, lower, upper)) <= count + 1e-9

@@ -134,7 +134,7 @@ def test_short_watchdogs_count_in_the_budget():
         site(SERIAL + "profile = 'abb-580'\ntimeout = 2").check(2, 30)
 
 
-@pytest.mark.parametrize("name", sorted(set(shipped_profiles()) - {"twin"}))
+@pytest.mark.parametrize("name", sorted(set(shipped_profiles()) - {"twin", "twin-plant"}))
 def test_vendor_profiles_say_where_they_come_from(name):
     profile = load_profile(name)
     assert profile.flaw() is None

@@ -177,7 +177,7 @@ def test_a_users_class_is_guarded_and_its_crash_hands_back(tmp_path):
     signals = read_trace(tmp_path / "run.h5").signals
     assert len(signals["cat"]) == 100
     assert 26 < signals["cat"].max() < 27
-    assert (signals["source"] == Source.GUARD).any()
+    assert (signals["source"] == Source.SHIELD).any()
     assert not hall.server.commands()[0].any()
     hall.check_limits(hall.site)
 

@@ -1,0 +1,87 @@
+"""The setpoint at which the learned cost is least and the valves keep some travel to spare."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from coldaisle.controllers.interface import Observation
+from coldaisle.controllers.water.layer import meters
+from coldaisle.controllers.water.model import COSTS, Belief, terms
+
+MOVES = np.linspace(-2, 2, 41, dtype=np.float32)  # K from the present setpoint that are weighed
+CURIOSITY = 0.5  # deviations by which an uncertain saving is overrated, so that it gets tried
+LEAST_SLOPE = 0.05  # of valve travel per K of water, whatever has been learned
+
+
+class Sample(NamedTuple):
+    water: Array
+    wet_bulb: Array
+    load: Array
+    plant_power: Array
+    pump_power: Array
+    fan_power: Array
+    valve: Array
+
+
+class Memory(NamedTuple):
+    belief: Belief
+    sums: Float[Array, "2 sample"]  # of the interval's valid values, and their counts
+    began: Array  # the setpoint then
+    usual_load: Array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Learned:
+    """Knows nothing of the plant at first. Each interval it learns from the meters, and moves by up to `stride`."""
+
+    normal: np.float32
+    highest: np.float32
+    stride: np.float32
+    widest_valve: np.float32
+    fan_power: np.float32  # kW of one fan at full speed
+    hours: np.float32  # of an interval
+
+    def init(self, seen: Observation) -> Memory:
+        sums = jnp.zeros((2, len(Sample._fields)), jnp.float32)
+        return Memory(Belief.blank(), sums, meters(seen).setpoint, jnp.float32(jnp.nan))
+
+    def watch(self, memory: Memory, seen: Observation) -> Memory:
+        plant, (fan, valve) = meters(seen), seen.applied
+        now = Sample(
+            water=plant.setpoint - self.normal,
+            wet_bulb=plant.wet_bulb - self.normal,
+            load=jnp.nanmean(seen.load) * len(fan),
+            plant_power=plant.chiller_power + plant.tower_power,
+            pump_power=plant.pump_power,
+            fan_power=self.fan_power * jnp.nanmean(fan**3) * len(fan),
+            valve=jnp.where(seen.available, valve, 0).max(),
+        )
+        values = jnp.stack(now)
+        return memory._replace(sums=memory.sums + jnp.stack([jnp.nan_to_num(values), ~jnp.isnan(values)]))
+
+    def choose(self, memory: Memory, seen: Observation, coldest: Array) -> tuple[Memory, Array]:
+        mean, now = Sample(*(memory.sums[0] / memory.sums[1])), meters(seen).setpoint
+        usual = jnp.where(memory.usual_load > 0, memory.usual_load, mean.load)
+        load = jnp.log(mean.load / usual)
+        powers = jnp.stack([mean.plant_power, mean.pump_power, mean.fan_power]) / mean.load
+        past = terms(mean.water, mean.wet_bulb, load, now - memory.began)
+        belief = memory.belief.learn(past, jnp.append(powers, mean.valve), self.hours)
+
+        rise = 0.0 if seen.forecast is None else jnp.maximum(seen.forecast.load.sum(1).max(), 0)
+        waters = jnp.clip(now + MOVES, coldest, self.highest)
+        options = terms(waters - self.normal, mean.wet_bulb, load + jnp.log1p(rise / mean.load), jnp.float32(0))
+        change, variance = belief.change(options - terms(mean.water, mean.wet_bulb, load, jnp.float32(0)))
+        cost = change[:, COSTS].sum(1) - CURIOSITY * jnp.sqrt(variance[:, COSTS].sum(1))
+        warming = waters - self.normal - mean.water
+        valve = mean.valve + jnp.maximum(change[:, -1], LEAST_SLOPE * warming)
+        allowed = valve <= self.widest_valve
+        best = jnp.where(allowed.any(), waters[jnp.argmin(jnp.where(allowed, cost, jnp.inf))], waters[0])
+        goal = jnp.where(
+            jnp.isfinite(cost.sum() + powers.sum()), jnp.clip(best, now - self.stride, now + self.stride), jnp.nan
+        )
+        return Memory(belief, jnp.zeros_like(memory.sums), now, usual), goal

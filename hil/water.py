@@ -1,0 +1,149 @@
+"""Whole-plant control for a site, and its side of a live run."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import jax.numpy as jnp
+import numpy as np
+
+from coldaisle.controllers import Controller, Info, Observation
+from coldaisle.controllers.explore import Relay
+from coldaisle.controllers.interface import PlantMeters
+from coldaisle.controllers.water import WaterLimits
+from coldaisle.firmware_bridge import Bridge, Readings, codec
+from coldaisle.firmware_bridge.layout import Layout
+from coldaisle.firmware_bridge.plant import PlantReadings
+from coldaisle.hil.screening import PLAUSIBLE
+from coldaisle.hil.site import Site
+from coldaisle.hil.stepper import Stepper, Stepping
+from coldaisle.hil.supervisor import PATIENCE
+from coldaisle.traces import InputError
+from coldaisle.traces.trace import SETPOINT
+
+
+def with_water(site: Site, floor: Controller, name: object = None) -> Controller:
+    """`floor` under the site's `[water]` control, if it has one. Exploration, by `name`, leaves the water alone."""
+    if site.water is None or (isinstance(name, str) and name.strip().lower() == "explore"):
+        return floor
+    limits = site.water.limits(site.scenario.ewt, site.period)
+    return site.water.build(floor, limits, site.targets, site.limits.valve[1], site.costs.fan_power, site.period)
+
+
+class WaterAround:
+    """The site's `[water]` control, if any, around a floor controller that is not in JAX and sees no plant."""
+
+    def __init__(self, floor: Stepping, site: Site, extend: Callable[[Observation], Observation]) -> None:
+        relay = with_water(site, Relay(jnp.zeros((2, site.ahus))))
+        self._floor, self._water = floor, Stepper(relay).compile(site.ahus, extend) if site.water else None
+        self.plant_setpoint: float | None = None
+
+    def step(self, observation: Observation) -> tuple[np.ndarray, Info]:
+        command, info = self._floor.step(Observation(observation.rows))
+        if self._water:
+            self._water.controller = replace(self._water.controller, inner=Relay(jnp.asarray(command, jnp.float32)))
+            self._water.step(observation)
+            self.plant_setpoint = self._water.plant_setpoint
+        return command, info
+
+    def tidy(self) -> None:
+        self._floor.tidy()
+
+
+def check_devices(site: Site, layout: Layout) -> None:
+    """Raise InputError unless the devices give what the site's `[water]` control needs."""
+    if site.water is None:
+        return
+    if layout.plant is None:
+        raise InputError(f"{site.origin}: [water] needs the plant's device; add a [modbus.plant] table")
+    points, learned = layout.plant.profile.points, site.water.control == "learned"
+    for name in (SETPOINT, *("chiller_power", "wet_bulb", "load") * learned):
+        if name not in (*points, *layout.sensors):
+            raise InputError(f"{site.origin}: modbus maps no '{name}' point, which [water] needs; add it")
+    limits, (least, most) = site.water.limits(site.scenario.ewt, site.period), codec.command_span(points[SETPOINT])
+    if limits.lowest < least - 1e-3 or limits.highest > most + 1e-3:
+        raise InputError(f"{site.origin}: the plant takes {least:.3g} to {most:.3g} °C; narrow water.range")
+    if (count := codec.resolution(points[SETPOINT])) > limits.rate:
+        raise InputError(
+            f"{site.origin}: the plant's setpoint moves by {count:.2g} K at least, and water.rate allows "
+            f"{limits.rate:.2g} K a step; raise the rate, or map a finer point"
+        )
+
+
+class LiveWater:
+    """Shows the plant's meters to the controller, and decides in plain NumPy what is written to the plant.
+
+    With `write` off, as for a controller that gives no setpoint, the plant is only read.
+    """
+
+    def __init__(self, site: Site, bridge: Bridge, write: bool) -> None:
+        self._bridge, self._write = bridge, write
+        self._limits = site.water and WaterLimits._make(
+            map(np.float64, site.water.limits(site.scenario.ewt, site.period))
+        )
+        self._plant = PlantReadings({}, False, False, False)
+        self._dew_point = np.float64("nan")
+        self._held = self._taken_back = False
+        self._fit_steps = PATIENCE  # in a row in which the plant could have been ours
+        self._status, self._news = "", ""
+
+    def see(self, seen: Observation, raw: Readings) -> Observation:
+        """`seen` with the plant's meters. A meter that is not mapped reads 0."""
+        plant = raw.plant or self._plant
+        values = {
+            name: x if PLAUSIBLE[name][0] <= x <= PLAUSIBLE[name][1] else np.nan for name, x in plant.values.items()
+        }
+        self._plant = plant._replace(values=values)
+        # A dew-point sensor that fails must not lower the limit that it last gave.
+        measured, configured = values.get("dew_point", np.nan), self._limits.dew_point if self._limits else np.nan
+        self._dew_point = np.fmax(self._dew_point, configured) if np.isnan(measured) else np.float64(measured)
+        shown = {"tower_power": 0.0, "pump_power": 0.0} | values | {"dew_point": self._dew_point}
+        return seen._replace(plant=PlantMeters._make(map(np.float32, PlantMeters.of(shown))))
+
+    def act(self, wanted: float | None, troubled: bool) -> dict[str, float]:
+        """Write `wanted` within the limits; no warmer than leads to normal if the floor is `troubled`.
+
+        Returns the plant's part of the trace's row.
+        """
+        limits, row = self._limits, dict(self._plant.values)
+        if limits is None or wanted is None:
+            return row
+        now = np.float64(row[SETPOINT])
+        lower, upper = limits.window(now, self._dew_point)
+        wanted = np.clip(np.fmin(wanted, limits.normal) if troubled or np.isnan(wanted) else wanted, lower, upper)
+        if not self._write:
+            return row | {"chilled_water_proposed": wanted}
+        obstacle = self._obstacle(now, limits, troubled)
+        self._fit_steps = 0 if obstacle else self._fit_steps + 1
+        if obstacle or not (self._plant.remote or self._fit_steps >= PATIENCE):
+            if self._plant.remote:
+                self._bridge.hand_back_plant()
+            self._held = False
+        else:
+            self._held = self._bridge.write_plant(wanted, lower, upper)
+            row[SETPOINT] = wanted if self._held else np.nan
+        status = (
+            "the water follows coldaisle" if self._held else obstacle and f"the plant has its own control: {obstacle}"
+        )
+        if status and status != self._status:
+            self._status = self._news = status
+        return row
+
+    def events(self) -> list[str]:
+        news, self._news = self._news, ""
+        return [news] if news else []
+
+    def _obstacle(self, now: np.float64, limits: WaterLimits, troubled: bool) -> str:
+        """Why the plant must be left to itself, if it must."""
+        _, online, remote, override = self._plant
+        # As with an AHU: one that leaves remote control while its link is sound was switched by someone.
+        self._taken_back = (self._taken_back or (self._held and online and not remote)) and not override
+        obstacles = {
+            "it has tripped or does not answer": not online or np.isnan(now),
+            "an operator has it": override or self._taken_back,
+            "its setpoint lies outside water.range": not limits.lowest - limits.rate
+            <= now
+            <= limits.highest + limits.rate,
+            "the floor needs colder water than the dew point allows": troubled
+            and limits.coldest(self._dew_point) > limits.normal,
+        }
+        return next((why for why, holds in obstacles.items() if holds), "")
