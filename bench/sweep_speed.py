@@ -53,4 +53,4 @@ def _spec(site: Site, scenarios: int, hours: float) -> str:
     """The other benchmarks' floor, with its events, under bare PID as in `time_closed_loops`."""
     drawn = {"scenario.load": {"uniform": [0.5, 0.8]}, "scenario.ewt": {"uniform": [18, 21]}}
     fixed = site.model_dump(mode="json", exclude_defaults=True)
-    return tomlkit.dumps({"hours": hours, "guarded": False, "samples": scenarios, "set": fixed, "random": drawn})
+    return tomlkit.dumps({"hours": hours, "shield": False, "samples": scenarios, "set": fixed, "random": drawn})

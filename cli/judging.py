@@ -23,11 +23,19 @@ TIMES = ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M:%S", "%
 def test(
     suite: Annotated[Path, Argument(metavar="SUITE", help="A suite file, or `standard`.")],
     controller: Annotated[
-        str | None, Option(metavar="NAME", help="mpc, pid, explore or minimum; or module:name or file.py:name.")
+        str | None,
+        Option(metavar="NAME", help="A built-in one such as mpc or pid, policy.h5, module:name or file.py:name."),
     ] = None,
     model: opt.ModelFile = None,
     solver: opt.SolverName = None,
-    guard: Annotated[bool, Option(help="Keep a built-in controller's guard.")] = True,
+    shield: Annotated[
+        bool | None,
+        Option(
+            "--shield/--no-shield",
+            "--guard/--no-guard",
+            help="Run it behind the shield, or with no model, the guard. On, except for a Python class.",
+        ),
+    ] = None,
     command: Annotated[
         str | None, Option(metavar="TEXT", help="Start this program for each case. It talks Modbus to {host}:{port}.")
     ] = None,
@@ -56,7 +64,6 @@ def test(
     """
     from coldaisle import hil
     from coldaisle.bench import testing
-    from coldaisle.hil.outside import is_outside
     from coldaisle.traces.files import claim
 
     if (controller is not None) + (command is not None) + outside > 1:
@@ -70,16 +77,16 @@ def test(
     folder = None
     if controller is None and command is None and not outside:
         (controller, own_model, command), folder = loaded.controller.located(loaded.folder), loaded.folder
-        model = model or own_model
+        model, shield = model or own_model, loaded.controller.shield if shield is None else shield
     remote = outside or command is not None
-    if (remote or is_outside(controller or "")) and (model or solver):
-        fail("--model and --solver are for the built-in mpc; leave them out")
+    if remote and (model or solver or shield):
+        fail("--model, --solver and --shield are not for --command and --outside; leave them out")
     if not remote and (speed, host, port) != (None, None, None):
         fail("--speed, --host and --port are for --command and --outside; other controllers run in lock-step")
     tested = (
         testing.Remote(command, opt.chosen_speed(speed, lock_step), host, port, timeout, folder, announcer(as_json))
         if remote
-        else testing.Hosted(controller or "mpc", model, solver, guard, timeout)
+        else testing.Hosted(controller or "mpc", model, solver, shield, timeout)
     )
 
     steps, verdicts = sum(case.steps for case in loaded.cases), []
@@ -154,8 +161,9 @@ def report(
 
     claim(out, force, inputs=[*files, site])
     floor = load_site(site) if site else None
-    page = compose(files, site=floor, chosen=signals or (), start=start, end=end, title=title, labels=KPI_ROWS)
-    page.write(out, force=force)
+    with progress("Reporting", None):
+        page = compose(files, site=floor, chosen=signals or (), start=start, end=end, title=title, labels=KPI_ROWS)
+        page.write(out, force=force)
     size, sections = out.stat().st_size, [section.title for section in page.sections if section.blocks]
     emit(as_json, {"out": out, "bytes": size, "sections": sections}, f"Wrote {out} ({size / 1e6:.1f} MB).")
 

@@ -61,8 +61,9 @@ def fit(
     from coldaisle.bench.pue import summaries
     from coldaisle.hil import configure
     from coldaisle.identify import pue
+    from coldaisle.traces.files import claim_all
 
-    _claim([out, report], force, [file])
+    claim_all([out, report], force, [file])
     log = _read(file, timezone, period)
     samples = pue.gather(log, pue.choose(log, target, inputs, per))
     configure(device)
@@ -97,9 +98,10 @@ def predict(
     """
     from coldaisle.bench.pue import summaries
     from coldaisle.identify import pue
+    from coldaisle.traces.files import claim_all
     from coldaisle.traces.logs import write_log
 
-    _claim([out, report], force, [file, model])
+    claim_all([out, report], force, [file, model])
     fitted = pue.read_pue_model(model).model
     samples = pue.gather(_read(file, timezone, period), fitted.columns, need_target=False)
     forecast = pue.predict(fitted, samples, level)
@@ -120,8 +122,9 @@ def explain(model: ModelFile, report: Report = None, force: Force = False, as_js
     """
     from coldaisle.bench.pue import summaries
     from coldaisle.identify import pue
+    from coldaisle.traces.files import claim_all
 
-    _claim([report], force, [model])
+    claim_all([report], force, [model])
     fitted = pue.read_pue_model(model).model
     curves = pue.explain(fitted)
     if report:
@@ -152,8 +155,9 @@ def check(
     """
     from coldaisle.bench.pue import summaries
     from coldaisle.identify import pue
+    from coldaisle.traces.files import claim_all
 
-    _claim([report], force, [file, model])
+    claim_all([report], force, [file, model])
     fitted = pue.read_pue_model(model).model
     samples = pue.gather(_read(file, timezone, period), fitted.columns)
     found = pue.check(fitted, samples, None if window is None else 3600 * window, false_alarms)
@@ -199,9 +203,10 @@ def optimize(
     """
     from coldaisle.bench.pue import summaries
     from coldaisle.identify import pue
+    from coldaisle.traces.files import claim_all
     from coldaisle.traces.logs import write_log
 
-    _claim([out, report], force, [file, model])
+    claim_all([out, report], force, [file, model])
     fitted, log = pue.read_pue_model(model).model, _read(file, timezone, period)
     bounds = {fitted.columns.input_for(name, log): span for name, span in map(_bounds, setpoints)}
     samples = pue.gather(log, fitted.columns, need_target=False)
@@ -229,14 +234,6 @@ def _bounds(text: str) -> tuple[str, tuple[float, float]]:
     if not low <= high:
         fail(f"--set {text}: give a name, then the lowest and the highest value, as in --set 'CHW setpoint=12:18'")
     return name, (low, high)
-
-
-def _claim(outputs: list[Path | None], force: bool, inputs: list[Path]) -> None:
-    from coldaisle.traces.files import claim
-
-    given = [path for path in outputs if path]
-    for i, path in enumerate(given):
-        claim(path, force, [*inputs, *given[:i]])
 
 
 def _read(file: Path, timezone: str | None, period: float | None) -> "Trace":

@@ -2,14 +2,18 @@
 
 import math
 import warnings
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
+from coldaisle.controllers.closed_loop import FEEDBACK
 from coldaisle.hil.site import Site
+from coldaisle.identify.arx import FLOOR_SIGNALS
 from coldaisle.traces import Event, Source, Trace
+from coldaisle.traces.interventions import Interventions
 from coldaisle.traces.kpis import floor_power
 from coldaisle.traces.terminal import printable
 
@@ -28,12 +32,12 @@ EMPTY, ON_TARGET, BELOW, ABOVE, UNKNOWN, BEYOND = range(6)
 STATES = {  # in the same order of mild to grave
     Source.UNMANAGED: ("u", "dim", "unmanaged"),
     Source.CONTROLLER: ("·", "green", "controlled"),
+    Source.PROBING: ("e", "black on cyan", "exploring again"),
     Source.LOCAL: ("L", "black on cyan", "local"),
     Source.GUARD: ("G", "black on yellow", "guard"),
     Source.SHIELD: ("H", "black on yellow", "shield"),
-    Source.PROBING: ("e", "cyan", "exploring again"),
-    Source.NO_SAFE_ACTION: ("!", "bold white on red", "no safe action"),
     Source.FALLBACK: ("P", "black on yellow", "PID fallback"),
+    Source.NO_SAFE_ACTION: ("!", "bold white on red", "no safe action"),
     Source.SAFE_STATE: ("S", "bold white on red", "safe state"),
     Source.OFFLINE: ("X", "bold white on red", "offline"),
 }
@@ -47,6 +51,14 @@ def stamp(time: float, spelling: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
 def event_line(event: Event) -> str:
     who = "floor" if event.ahu < 0 else f"AHU {event.ahu + 1}"
     return printable(f"{stamp(event.time, '%H:%M:%S')} {who}: {event.kind.replace('_', ' ')}: {event.message}")
+
+
+def per_ahu(trace: Trace) -> Trace:
+    """A floor's trace in which an AHU's signal that was logged in one column applies to every AHU."""
+    shape, signals = trace.signals["cat"].shape, trace.signals
+    names = (*FLOOR_SIGNALS, *FEEDBACK, "cat_max", "dp_min", "source")
+    common = [name for name in names if name in signals and signals[name].ndim == 1]
+    return replace(trace, signals=signals | {name: np.broadcast_to(signals[name][:, None], shape) for name in common})
 
 
 def summary(site: Site, trace: Trace) -> dict[str, np.ndarray]:
@@ -66,16 +78,18 @@ def summary(site: Site, trace: Trace) -> dict[str, np.ndarray]:
     return series
 
 
-def status_line(site: Site, trace: Trace) -> str:
-    figures = ", ".join(f"{name} {x[-1]:.1f}" for name, x in summary(site, trace.rows(slice(-1, None))).items())
-    return f"{stamp(trace.time[-1], '%H:%M:%S')} {figures}"
+def status_line(site: Site, trace: Trace, interventions: Interventions) -> str:
+    figures = [f"{name} {x[-1]:.1f}" for name, x in summary(site, trace.rows(slice(-1, None))).items()]
+    figures += [f"{STATES[kind][2]} {x.sum():,} AHU-steps" for kind, x in interventions.timelines().items()]
+    return f"{stamp(trace.time[-1], '%H:%M:%S')} {', '.join(figures)}"
 
 
 class Dashboard:
-    """A rich renderable of `trace`'s last row and the trends that led to it."""
+    """A rich renderable of `trace`'s last row and the trends that led to it, with the whole run's `interventions`."""
 
-    def __init__(self, site: Site, trace: Trace, state: str) -> None:
+    def __init__(self, site: Site, trace: Trace, state: str, interventions: Interventions | None = None) -> None:
         self._site, self._trace, self._state = site, trace, state
+        self._timelines = interventions.timelines() if interventions else {}
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         width = max(options.max_width - LABEL - 1, 20)
@@ -84,7 +98,7 @@ class Dashboard:
             *self._maps(width),
             Text(),
             *self._trends(width),
-            Text(),
+            *(self._stepped_in(width) or [Text()]),
             *self._health(),
         ]
         room = max(console.height - len(lines) - 1, 1)
@@ -153,6 +167,17 @@ class Dashboard:
         lines[0].append(f", {minutes:.0f} min", "dim")
         return lines
 
+    def _stepped_in(self, width: int) -> list[Text]:
+        """A line for each kind of intervention: its count, and when in the run it came."""
+        lines = []
+        for kind, counts in self._timelines.items():
+            mark, style, meaning = STATES[kind]
+            sums = np.array([part.sum() for part in np.array_split(counts, min(len(counts), max(width - 40, 8)))])
+            bars = "".join(BARS[math.ceil(x / sums.max() * len(BARS)) - 1] if x else "·" for x in sums)
+            count = Text.assemble((mark, style), f" {meaning:<15}", (f"{counts.sum():>9,} ", "bold"))
+            lines.append(count.append(bars, "yellow").append(" AHU-steps, whole run", "dim"))
+        return lines
+
     def _health(self) -> list[Text]:
         signals, sources = self._trace.signals, self._sources()
         devices = Text("devices".ljust(LABEL))
@@ -169,4 +194,4 @@ class Dashboard:
 
     def _sources(self) -> np.ndarray:
         source = self._trace.signals.get("source", np.zeros((1, self._site.ahus)))[-1]
-        return np.nan_to_num(source, nan=Source.OFFLINE).astype(int)
+        return np.where(np.isin(source, list(STATES)), source, Source.OFFLINE).astype(int)

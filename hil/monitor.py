@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,18 +12,20 @@ import numpy as np
 from rich.console import Console
 from rich.live import Live
 
-from coldaisle.hil.dashboard import Dashboard, event_line, status_line
+from coldaisle.hil.dashboard import Dashboard, event_line, per_ahu, status_line
 from coldaisle.hil.plant import check_floor
 from coldaisle.hil.runner import Step, Watcher
 from coldaisle.hil.site import Site, site_of
-from coldaisle.traces import Event, InputError, Trace, read_trace
+from coldaisle.traces import Event, InputError, Trace, open_trace, read_trace
+from coldaisle.traces.interventions import Interventions
 
 TREND_ROWS = 120
 FRAME_SECONDS = 0.5
 LOG_SECONDS = 600.0  # of the floor's time between status lines
 KEPT_EVENTS = 1000
+COUNTED_ROWS = 10_000  # at a time
 
-Show = Callable[[Trace, str], None]
+Show = Callable[[Trace, str, Interventions], None]
 
 
 @contextmanager
@@ -31,16 +33,16 @@ def display(site: Site, console: Console, transient: bool = False) -> Iterator[S
     """Yields a function that shows the latest rows: as a dashboard on a terminal, and otherwise as log lines."""
     if console.is_terminal:
         with Live(console=console, auto_refresh=False, transient=transient, redirect_stdout=False) as live:
-            yield lambda trace, state: live.update(Dashboard(site, trace, state), refresh=True)
+            yield lambda *shown: live.update(Dashboard(site, *shown), refresh=True)
         return
     logged: set[Event] = set()
     last_status = -np.inf
 
-    def log(trace: Trace, state: str) -> None:
+    def log(trace: Trace, state: str, interventions: Interventions) -> None:
         nonlocal logged, last_status
         lines, logged = [event_line(event) for event in trace.events if event not in logged], set(trace.events)
         if trace.time[-1] >= last_status + LOG_SECONDS:
-            lines, last_status = [*lines, f"{status_line(site, trace)} ({state})"], trace.time[-1]
+            lines, last_status = [*lines, f"{status_line(site, trace, interventions)} ({state})"], trace.time[-1]
         for line in lines:
             console.out(line, highlight=False)
 
@@ -52,10 +54,11 @@ def watching(site: Site, console: Console) -> Iterator[Watcher]:
     """A watcher for `run` or `commission`. The loop only appends to a queue; another thread draws, and may stall."""
     steps: deque[Step] = deque(maxlen=TREND_ROWS)
     events: deque[Event] = deque(maxlen=KEPT_EVENTS)
-    done = threading.Event()
+    done, interventions = threading.Event(), defaultdict[str, Interventions](Interventions)  # by phase
 
     def watch(step: Step) -> None:
         events.extend(step.events)
+        interventions[step.phase].add(step.row["source"][None])
         steps.append(step)
 
     def draw() -> None:
@@ -68,7 +71,7 @@ def watching(site: Site, console: Console) -> Iterator[Watcher]:
                     signals = {name: np.stack([step.row[name] for step in recent]) for name in shown.row}
                     mode = "in shadow" if "fan_proposed" in signals else "writing"
                     trace = Trace(np.array([step.time for step in recent]), signals, events=tuple(events))
-                    show(trace, f"{shown.phase} {shown.progress:.0%}, {mode}")
+                    show(trace, f"{shown.phase} {shown.progress:.0%}, {mode}", interventions[shown.phase])
                 if last:
                     return
 
@@ -91,8 +94,16 @@ def latest(path: str | Path, site: Site | None = None) -> tuple[Site, Trace, str
     return site, trace, "finished" if "end" in kinds or (len(trace.time) and not kinds) else state
 
 
+def _counted(path: str | Path, interventions: Interventions) -> Interventions:
+    """Brings `interventions` up to date with the trace."""
+    with open_trace(path) as trace:
+        for row in range(interventions.rows, len(trace.time) * ("source" in trace.signals), COUNTED_ROWS):
+            interventions.add(trace.signals["source"][row : min(row + COUNTED_ROWS, len(trace.time))])
+    return interventions
+
+
 def snapshot(path: str | Path, site: Site | None = None) -> dict[str, Any]:
-    """A trace's state, last row and latest events, for a program to read."""
+    """A trace's state, last row, latest events and AHU-steps of each kind of intervention, for programs."""
     site, trace, state = latest(path, site)
     check_floor(trace, site.ahus)
     events = [event._asdict() for event in trace.events[-KEPT_EVENTS:]]
@@ -101,23 +112,25 @@ def snapshot(path: str | Path, site: Site | None = None) -> dict[str, Any]:
         "time": trace.time[-1],
         "signals": {n: x[-1] for n, x in trace.signals.items()},
         "events": events,
+        "interventions": _counted(path, Interventions()).totals(),
     }
 
 
 def monitor(path: str | Path, console: Console, site: Site | None = None, follow: bool = True) -> str:
     """Show a trace, and keep showing it while it grows. Returns its last state."""
     site, trace, state = latest(path, site)
+    interventions = _counted(path, Interventions())
     with display(site, console) as show:
         while True:
             waiting = follow and state == "running"
             if len(trace.time) or not waiting:
                 check_floor(trace, site.ahus)
-                show(trace, state)
+                show(per_ahu(trace), state, interventions)
             if not waiting:
                 return state
-            time.sleep(FRAME_SECONDS)
-            try:
-                _, trace, state = latest(path, site)
-            except InputError:  # caught in the middle of a write
+            for last_try in (False, True):  # the first may catch the writer in the middle of a row
                 time.sleep(FRAME_SECONDS)
-                _, trace, state = latest(path, site)
+                with suppress(*() if last_try else (InputError,)):
+                    _, trace, state = latest(path, site)
+                    _counted(path, interventions)
+                    break

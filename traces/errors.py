@@ -7,3 +7,8 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run or a check failed although its input was well formed. Exit status 1."""
+
+
+def too_new(found: object, newest: int) -> str:
+    """What is said of a file from a later release."""
+    return f"has format {found}, and this release reads up to {newest}; upgrade coldaisle"

@@ -1,8 +1,9 @@
 """What every output and every HDF5 file shares: no overwriting by accident, a kind, and a format version."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from coldaisle.traces.errors import InputError
+from coldaisle.traces.errors import InputError, RunError, too_new
 
-FORMAT_VERSIONS = {"trace": 1, "model": 1, "PUE model": 1, "sweep": 1, "policy": 1}
+FORMAT_VERSIONS = {"trace": 1, "model": 2, "PUE model": 1, "sweep": 1, "policy": 1}
 MAKERS = {
     "policy": "`coldaisle train` makes one",
     "sweep": "give the file that `coldaisle sweep --out` wrote",
@@ -20,6 +21,10 @@ MAKERS = {
     "model": "`coldaisle identify` makes a model",
     "PUE model": "`coldaisle pue fit` makes one",
 }
+# Compression stays under this ratio, so a file that declares more holds next to none of it.
+MOST_INFLATION, SMALL_BYTES = 2000, 100_000_000
+# How h5py, and code that trusts a layout, fail on a file that lacks it.
+DAMAGE = (OSError, LookupError, ValueError, TypeError, AttributeError, ArithmeticError, RuntimeError)
 
 
 def claim(path: str | Path, force: bool = False, inputs: Iterable[str | Path | None] = ()) -> Path:
@@ -38,6 +43,14 @@ def claim(path: str | Path, force: bool = False, inputs: Iterable[str | Path | N
     if not os.access(path.parent, os.W_OK):
         raise InputError(f"{path}: its folder is not writable; choose another place")
     return path
+
+
+def claim_all(outputs: Iterable[str | Path | None], force: bool, inputs: Iterable[str | Path | None]) -> list[Path]:
+    """`claim` each of the outputs that are given. No two may be the same file."""
+    given, inputs = [Path(path) for path in outputs if path], list(inputs)
+    if len({path.resolve() for path in given}) < len(given):
+        raise InputError(f"{given[-1]}: is given for two outputs; choose another name for one")
+    return [claim(path, force, inputs) for path in given]
 
 
 @contextmanager
@@ -65,31 +78,84 @@ def create_hdf5(path: Path, kind: str) -> h5py.File:
     return file
 
 
+def attribute(item: h5py.HLObject, name: str, default: Any = None) -> Any:
+    """An attribute as Python's own type. Other languages write text as bytes, and one value as an array."""
+    value = item.attrs.get(name, default)
+    if isinstance(value, h5py.Empty):
+        return default
+    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+        value = value.item()
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def names_hdf5(path: str | Path) -> bool:
+    """Whether a name is that of an HDF5 file, and so not of a table or of a built-in controller."""
+    return str(path).strip().lower().endswith((".h5", ".hdf5"))
+
+
+def kind_of(path: str | Path) -> str | None:
+    """The key of `FORMAT_VERSIONS` that a file claims to be, if any."""
+    with suppress(*DAMAGE), h5py.File(path, "r", locking=False) as file:
+        return _kind(file)
+    return None
+
+
+def _kind(file: h5py.File) -> str | None:
+    # The documented trace layout has no `kind`, so other programs' traces may lack it.
+    found = str(attribute(file, "kind", "trace" if "signals" in file else None))
+    return found if found in FORMAT_VERSIONS else None
+
+
 @contextmanager
-def open_hdf5(path: str | Path, kind: str) -> Iterator[h5py.File]:
-    """Open a trace or a model. Missing, foreign, damaged and newer files raise `InputError`, also within the block."""
-    if not Path(path).is_file():
-        raise InputError(f"{path}: no such file; check the path")
-    remedy = MAKERS[kind]
-    if not h5py.is_hdf5(path):
-        raise InputError(f"{path}: not an HDF5 file, so not a {kind}; {remedy}")
+def reading(path: str | Path, faults: tuple[type[Exception], ...] = DAMAGE) -> Iterator[None]:
+    """Blames the file at `path` for any of these `faults` in the block, and for a lack of memory."""
     try:
-        with h5py.File(path, "r", locking=False) as file:
-            # The documented trace layout has no `kind`, so other programs' traces may lack it.
-            found = file.attrs.get("kind", "trace" if "signals" in file else None)
-            if found != kind or "format_version" not in file.attrs:
-                what = (
-                    f"a {found}, not a {kind}" if found in set(FORMAT_VERSIONS) - {kind} else f"not a coldaisle {kind}"
-                )
-                raise InputError(f"{path}: is {what}; {remedy}")
-            if int(file.attrs["format_version"]) > FORMAT_VERSIONS[kind]:
-                raise InputError(
-                    f"{path}: has {kind} format {file.attrs['format_version']}, and this release reads up to "
-                    f"{FORMAT_VERSIONS[kind]}; upgrade coldaisle"
-                )
-            yield file
-    except InputError:
+        yield
+    except (InputError, RunError):
         raise
-    except (OSError, KeyError, ValueError, RuntimeError) as error:
-        cause = str(error).splitlines()[0][:120]
+    except MemoryError:
+        raise InputError(f"{path}: needs more memory than is free; use a smaller file, or a larger machine") from None
+    except faults as error:
+        cause = str(error).partition("\n")[0][:120]
         raise InputError(f"{path}: is truncated or damaged ({cause}); copy it again from its source") from None
+
+
+@contextmanager
+def open_hdf5(path: str | Path, kind: str, faults: tuple[type[Exception], ...] = DAMAGE) -> Iterator[h5py.File]:
+    """Missing, foreign, damaged and newer files raise `InputError`, as do the block's `faults`."""
+    if not Path(path).is_file():
+        raise InputError(f"{path}: {'is a folder' if Path(path).is_dir() else 'no such file'}; check the path")
+    if not os.access(path, os.R_OK):
+        raise InputError(f"{path}: may not be read; check its permissions")
+    with reading(path, faults):
+        if not h5py.is_hdf5(path):
+            raise InputError(f"{path}: not an HDF5 file, so not a {kind}; {MAKERS[kind]}")
+        with h5py.File(path, "r", locking=False) as file:
+            with reading(path):
+                _check_stamp(file, kind)
+                _check_size(file)
+            yield file
+
+
+def _check_stamp(file: h5py.File, kind: str) -> None:
+    if (found := _kind(file)) != kind:
+        what = f"a {found}, not a {kind}" if found else f"not a coldaisle {kind}"
+        raise InputError(f"{file.filename}: is {what}; {MAKERS[kind]}")
+    if (stated := attribute(file, "format_version")) is None:
+        raise InputError(f"{file.filename}: has no format_version attribute, which a {kind} needs; {MAKERS[kind]}")
+    if float(stated) > FORMAT_VERSIONS[kind]:
+        raise InputError(f"{file.filename}: {too_new(stated, FORMAT_VERSIONS[kind])}")
+
+
+def _check_size(file: h5py.File) -> None:
+    """A dataset's shape costs no disk, so a file of a few bytes can ask for any amount of memory or time."""
+    sizes: dict[str, int] = {}
+
+    def measure(name: str, item: h5py.HLObject) -> None:
+        if isinstance(item, h5py.Dataset):
+            sizes[name] = math.prod(item.shape) * item.dtype.itemsize
+
+    file.visititems(measure)
+    if sum(sizes.values()) > max(SMALL_BYTES, MOST_INFLATION * file.id.get_filesize()):
+        largest = max(sizes, key=sizes.__getitem__)
+        raise ValueError(f"{largest} declares {sizes[largest] / 1e9:,.1f} GB, which the file does not hold")

@@ -8,13 +8,15 @@ from typing import Any
 import h5py
 
 from coldaisle.traces.errors import InputError
+from coldaisle.traces.files import names_hdf5
 from coldaisle.traces.store import read_trace, write_trace
 from coldaisle.traces.trace import Trace
+from coldaisle.traces.units import CODE
 
 
 def read_log(path: str | Path, **options: Any) -> Trace:
     """A trace as it is, or a table as `import_trends` understands it with these `options`."""
-    if Path(path).is_file() and (h5py.is_hdf5(path) or Path(path).suffix.lower() in (".h5", ".hdf5")):
+    if Path(path).is_file() and (h5py.is_hdf5(path) or names_hdf5(path)):
         if given := [name for name, value in options.items() if value is not None]:
             raise InputError(f"{path}: is a trace, and --{given[0].replace('_', '-')} is for tables; leave it out")
         return read_trace(path)
@@ -29,6 +31,11 @@ def read_table(path: str | Path, **options: Any) -> Trace:
         out = Path(folder) / "log.h5"
         import_trends(path, out, **{name: value for name, value in options.items() if value is not None})
         return replace(read_trace(out), origin=str(path))
+
+
+def measured(trace: Trace) -> list[str]:
+    """The signals that are amounts, and not numbers that stand for words."""
+    return [name for name in trace.signals if trace.units.get(name) != CODE]
 
 
 def write_log(trace: Trace, path: str | Path, *, force: bool = False) -> None:

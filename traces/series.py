@@ -8,11 +8,11 @@ from typing import Annotated, Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr
+from pydantic import AfterValidator, Field, PrivateAttr
 
 from coldaisle.traces.errors import InputError
-from coldaisle.traces.logs import read_table
-from coldaisle.traces.schema import Section
+from coldaisle.traces.logs import measured, read_table
+from coldaisle.traces.schema import Names, Section
 from coldaisle.traces.trace import Trace
 
 DAY = 86400.0
@@ -29,7 +29,6 @@ def _known_zone(name: str) -> str:
 
 
 Zone = Annotated[str, AfterValidator(_known_zone)]
-Names = Annotated[tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
 
 
 class Series(NamedTuple):
@@ -124,12 +123,14 @@ def _imported(path: Path, options: dict[str, Any]) -> Trace:
 
 
 def _chosen(trace: Trace, wanted: tuple[str, ...]) -> list[str]:
-    if not wanted and len(trace.signals) > 1:
-        known = ", ".join(f"'{trace.sources.get(name, name)}'" for name in list(trace.signals)[:30])
-        raise InputError(f"{trace.origin}: has several columns; set column to one of {known}")
-    names = [] if wanted else list(trace.signals)
+    offered = measured(trace)
+    if not wanted and len(offered) != 1:
+        known = ", ".join(f"'{trace.sources.get(name, name)}'" for name in offered[:30])
+        fault = f"several columns; set column to one of {known}" if offered else "no column of numbers; add one"
+        raise InputError(f"{trace.origin}: has {fault}")
+    names = [] if wanted else offered
     for pattern in wanted:
         fits = re.compile(".*".join(map(re.escape, pattern.strip().split("*"))), re.IGNORECASE).fullmatch
-        matches = [name for name in trace.signals if "*" in pattern and fits(trace.sources.get(name, name).strip())]
+        matches = [name for name in offered if "*" in pattern and fits(trace.sources.get(name, name).strip())]
         names += matches or [trace.find(pattern)]
     return names

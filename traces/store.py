@@ -11,7 +11,8 @@ import h5py
 import numpy as np
 
 from coldaisle.traces.errors import InputError
-from coldaisle.traces.files import claim, create_hdf5, open_hdf5, replacing
+from coldaisle.traces.files import claim, create_hdf5, open_hdf5, reading, replacing
+from coldaisle.traces.stored import stored_trace
 from coldaisle.traces.trace import FLOOR_UNITS, Event, Trace
 
 MAX_BYTES_IN_MEMORY = 8_000_000_000
@@ -77,6 +78,11 @@ class TraceWriter:
             self._described(name, self._group.create_dataset(name, shape, "f8", chunks=chunks, fillvalue=np.nan))
         self._group[name][:, ahu] = values
 
+    def annotate(self, name: str, key: str, text: str) -> None:
+        """Give a signal that has been stored one more attribute."""
+        if name in self._group:
+            self._group[name].attrs[key] = text
+
     def _check_room(self, size: int) -> None:
         if shutil.disk_usage(self.path.parent).free < RESERVE_BYTES + size:
             raise OSError(28, "the disk is full", str(self.path))
@@ -140,22 +146,8 @@ def read_trace(path: str | Path, names: Iterable[str] | None = None, rows: slice
 @contextmanager
 def open_trace(path: str | Path) -> Iterator[Trace]:
     """A trace whose signals stay on disk until they are sliced, so that memory stays flat."""
-    with open_hdf5(path, "trace") as file:
-        yield _stored(file, path)
-
-
-def _stored(file: h5py.File, path: str | Path) -> Trace:
-    signals = dict(file["signals"])
-    # A crash can leave the last row in some datasets only.
-    time = file["time"][: min([len(file["time"]), *map(len, signals.values())])]
-    events = file["events"][:] if "events" in file else ()
-    return Trace(
-        time=time,
-        signals=signals,
-        units={name: x.attrs.get("units", "") for name, x in signals.items()},
-        sources={name: x.attrs["source"] for name, x in signals.items() if "source" in x.attrs},
-        site=file.attrs.get("site", ""),
-        seed=int(file.attrs.get("seed", 0)),
-        events=tuple(Event(float(t), k.decode(), int(a), m.decode(errors="ignore")) for t, k, a, m in events),
-        origin=str(path),
-    )
+    # The caller's own faults are not the file's, which has been checked; it can now fail only to be read.
+    with open_hdf5(path, "trace", faults=(OSError,)) as file:
+        with reading(path):
+            trace = stored_trace(file, str(path))
+        yield trace

@@ -13,6 +13,7 @@ class Conversion(NamedTuple):
     unit: str
 
 
+CODE = "code"  # the unit of a number that stands for a state
 # Spellings as `spelling` leaves them. Litres and gallons are of water, at 1 kg a litre.
 _SPELLINGS = {
     Conversion(1, 0, "°C"): "°c c celsius °celsius centigrade",

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from coldaisle.traces.errors import InputError
-from coldaisle.traces.logs import read_log
+from coldaisle.traces.logs import measured, read_log
 from coldaisle.traces.trace import Trace
 
 MAX_EPW_BYTES = 50_000_000
@@ -106,7 +106,7 @@ def _epw(path: Path) -> tuple[np.ndarray, dict[str, np.ndarray]]:
 
 
 def _columns(log: Trace) -> dict[str, np.ndarray]:
-    left, columns = [name for name, x in log.signals.items() if x.ndim == 1], {}
+    left, columns = [name for name in measured(log) if log.signals[name].ndim == 1], {}
     for quantity, patterns in NAMES.items():
         matches = ([name for name in left if re.search(pattern, name.replace("_", " "))] for pattern in patterns)
         found = next(filter(None, matches), [])
@@ -160,8 +160,6 @@ def _hourly(path: Path, hours: np.ndarray, columns: dict[str, np.ndarray], start
         return np.interp(grid, edges[1:-1], columns[name][known[name]])
 
     measure = max((name for name in columns if name not in ("dry_bulb", "pressure")), key=lambda x: known[x].sum())
-    measured = known.get("pressure", np.zeros(1, bool))
-    pressure = (
-        np.interp(grid, hours[measured], columns["pressure"][measured]) if measured.any() else SEA_LEVEL + 0 * grid
-    )
+    rows = known.get("pressure", np.zeros(1, bool))
+    pressure = np.interp(grid, hours[rows], columns["pressure"][rows]) if rows.any() else SEA_LEVEL + 0 * grid
     return Weather(series("dry_bulb"), series(measure), pressure, measure, start)

@@ -1,11 +1,9 @@
 """From files to a page: which sections a run, a comparison, a log, a model or a sweep gets."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from coldaisle.bench.report import charts, floors, models, signals
@@ -15,6 +13,7 @@ from coldaisle.bench.sweep import read_results
 from coldaisle.hil.site import Site, site_of
 from coldaisle.identify import read_model
 from coldaisle.traces import InputError, Trace, open_trace, read_trace
+from coldaisle.traces.files import kind_of
 
 MOST_RUNS = len(charts.COLOURS)
 
@@ -34,7 +33,7 @@ def compose(
     `site` replaces the one that each trace keeps. `chosen` names the signals to trend. `start` and `end`, in UTC unless
     they have a zone, narrow the traces. `labels` gives KPIs a label and a format; others go by their own names.
     """
-    kinds = [_kind(path) for path in paths]
+    kinds = [kind_of(path) for path in paths]
     if "sweep" in kinds:
         if len(paths) > 1 or site or chosen or start or end:
             raise InputError(f"{paths[kinds.index('sweep')]}: a sweep is reported alone, with no option but --title")
@@ -66,6 +65,7 @@ def _run_sections(
     first = next(iter(sites.values()))
     sections = [
         floors.kpi_section(runs, sites, labels),
+        floors.intervention_section(runs),
         floors.map_section(runs, sites),
         signals.trend_section(runs, floors.guides(first), chosen, floor=True),
         floors.histogram_section(runs, sites),
@@ -78,20 +78,11 @@ def _run_sections(
     return sections, f"{first.name}: {heading}" if site or not imported else heading
 
 
-def _kind(path: str | Path) -> str:
-    """Whatever is not plainly something else is read as a trace, whose reader says what is wrong with it."""
-    with suppress(OSError), h5py.File(path, "r", locking=False) as file:
-        return str(file.attrs.get("kind", "trace"))
-    return "trace"
-
-
 def _read(path: Path, start: datetime | None, end: datetime | None) -> Trace:
     with open_trace(path) as stored:
         time = stored.time
     if len(time) < 2:
         raise InputError(f"{path}: has {len(time)} rows; a report needs at least 2")
-    if not (np.isfinite(time).all() and (np.diff(time) >= 0).all()):
-        raise InputError(f"{path}: its times do not ascend; `coldaisle import` sorts a log")
     first, stop = (
         int(np.searchsorted(time, edge.replace(tzinfo=edge.tzinfo or UTC).timestamp())) if edge else default
         for edge, default in ((start, 0), (end, len(time)))

@@ -2,20 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from coldaisle.bench.report import charts
 from coldaisle.bench.report.page import Block, Plot, Section, Table, Tiles, cell
-from coldaisle.bench.report.signals import TITLES, Runs, having
-from coldaisle.bench.report.thinning import extremes, finite
-from coldaisle.controllers.closed_loop import FEEDBACK
+from coldaisle.bench.report.signals import TITLES, TREND_POINTS, Runs, having, stamp
+from coldaisle.bench.report.thinning import envelope, extremes, finite
+from coldaisle.hil.dashboard import per_ahu
 from coldaisle.hil.plant import check_floor
 from coldaisle.hil.site import Site
-from coldaisle.identify.arx import FLOOR_SIGNALS
 from coldaisle.traces import Source, Trace
+from coldaisle.traces.interventions import KINDS, per_row
 from coldaisle.traces.kpis import Kpis, kpis
 
 Labels = Mapping[str, tuple[str, str]]  # a KPI's label and format, by field
@@ -29,6 +28,8 @@ SOURCES = {
     Source.FALLBACK: "PID, after a failed solve",
     Source.LOCAL: "Local control or an operator",
     Source.UNMANAGED: "Outside the pilot group",
+    Source.NO_SAFE_ACTION: "Shield, with no safe action left",
+    Source.PROBING: "Controller, exploring again",
 }
 
 
@@ -51,14 +52,7 @@ def figures_of(runs: Runs, sites: Sites) -> dict[str, Kpis]:
     for run, trace in runs.items():
         check_floor(trace, sites[run].ahus)
     commanded = having(having(runs, "fan_command"), "valve_command")
-    return {run: kpis(_per_ahu(trace), sites[run].targets, sites[run].costs) for run, trace in commanded.items()}
-
-
-def _per_ahu(trace: Trace) -> Trace:
-    """An AHU's signal that was logged in one column applies to every AHU."""
-    shape, signals = trace.signals["cat"].shape, trace.signals
-    common = [name for name in (*FLOOR_SIGNALS, *FEEDBACK, "source") if name in signals and signals[name].ndim == 1]
-    return replace(trace, signals=signals | {name: np.broadcast_to(signals[name][:, None], shape) for name in common})
+    return {run: kpis(per_ahu(trace), sites[run].targets, sites[run].costs) for run, trace in commanded.items()}
 
 
 def kpi_section(runs: Runs, sites: Sites, labels: Labels) -> Section:
@@ -92,17 +86,35 @@ def _spelt(name: str) -> str:
     return words[0].upper() + words[1:]
 
 
+def _named(source: Source) -> str:
+    return SOURCES.get(source, _spelt(source.name.lower()))
+
+
 def _commanders(runs: Runs) -> list[Table]:
     """Shown only if something other than the controller ever commanded."""
     sources = {run: trace.signals["source"] for run, trace in having(runs, "source").items()}
     shares = {source: [np.mean(x == source) for x in sources.values()] for source in Source}
-    rows = [
-        [SOURCES.get(source, _spelt(source.name.lower())), *(f"{100 * x:.4g}%" for x in share)]
-        for source, share in shares.items()
-        if any(share)
-    ]
+    rows = [[_named(source), *(f"{100 * x:.4g}%" for x in share)] for source, share in shares.items() if any(share)]
     overruled = any(any(share) for source, share in shares.items() if source != Source.CONTROLLER)
     return [Table(["", *sources], rows, "Who commanded, as a share of AHU-steps")] if overruled else []
+
+
+def intervention_section(runs: Runs) -> Section:
+    """How often and when the shield or the guard stepped in, or exploration was renewed. Empty if none ever did."""
+    sources = {run: per_ahu(trace).signals["source"] for run, trace in having(runs, "source").items()}
+    counts = {run: per_row(sources.get(run, np.full(len(trace.time), np.nan))) for run, trace in runs.items()}
+    rows, plots = [], []
+    for place, kind in enumerate(KINDS):
+        for run in (run for run in sources if counts[run][:, place].any()):
+            taken, when = sources[run] == kind, runs[run].time[counts[run][:, place] > 0]
+            episodes = taken[0].sum() + (taken[1:] & ~taken[:-1]).sum()
+            rows.append([run, _named(kind), taken.sum(), episodes, taken.any(0).sum(), *map(stamp, when[[0, -1]])])
+        if any(x[:, place].any() for x in counts.values()):
+            series = {run: envelope(runs[run].time, x[:, place], TREND_POINTS // 2) for run, x in counts.items()}
+            plots.append(Plot(_named(kind), charts.trends(series, "AHUs").update_layout(height=200), wide=True))
+    columns = ["Run", "Who commanded", "AHU-steps", "Episodes", "AHUs", "First, UTC", "Last, UTC"]
+    note = "An episode is an unbroken run of steps at one AHU. The plots count the AHUs affected at each moment."
+    return Section("Interventions", [note, Table(columns, rows, "", (0, 1)), *plots] if rows else [])
 
 
 def map_section(runs: Runs, sites: Sites) -> Section:

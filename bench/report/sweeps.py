@@ -9,7 +9,7 @@ from coldaisle.bench.report.floors import Labels, labelled
 from coldaisle.bench.report.page import Block, Page, Plot, Section, Table, Tiles, cell
 from coldaisle.bench.report.signals import MOST_ROWS
 from coldaisle.bench.sweep import Ranking, Results, Status, capacity, range_names, ranking
-from coldaisle.bench.sweep.outages import AHUS_OUT, LOAD
+from coldaisle.bench.sweep.spec import AHUS_OUT, LOAD
 
 BEST = 25
 MOST_CHOICES = 2000  # dots of one kind

@@ -1,6 +1,6 @@
 """From rows of a plan to the arrays that one batched program takes, rebuilding only what differs between rows."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from inspect import ismethod
@@ -10,12 +10,11 @@ import jax
 import numpy as np
 from pydantic import TypeAdapter
 
-from coldaisle.bench.sweep.learning import floor_of
+from coldaisle.bench.sweep.learning import Kept
 from coldaisle.bench.sweep.plan import Plan, Run
 from coldaisle.bench.sweep.results import RANGES
 from coldaisle.controllers import Controller, Pid
 from coldaisle.hil import Site, make_controller, make_pid
-from coldaisle.identify import Fit
 from coldaisle.traces.kpis import Costs
 from coldaisle.traces.ledger import Yardstick
 from coldaisle.traces.schema import Section
@@ -89,8 +88,8 @@ def _reader(table: str) -> TypeAdapter[Any]:
 class Builder:
     """Builds one chunk's rows. The plan has been checked, and `events` is the most that any of its rows has."""
 
-    def __init__(self, plan: Plan, models: Mapping[str, Fit], events: int) -> None:
-        self._plan, self._models, self._events = plan, models, events
+    def __init__(self, plan: Plan, kept: Kept, events: int) -> None:
+        self._plan, self._kept, self._events = plan, kept, events
         self._base = {name: self._remembering(table) for name, table in plan.base_tables.items()}
         self._tables: dict[tuple[str, str], Any] = {}
         self._controllers: dict[Hashable, tuple[Pid, Controller]] = {}
@@ -127,10 +126,10 @@ class Builder:
         return _Remembering(table) if isinstance(table, Section) else table
 
     def _case(self, site: Site, run: Run) -> Case:
-        key = run.controller, run.guarded, *[id(getattr(site, name)) for name in self._base if name not in UNSEEN]
+        key = run.controller, run.shield, *[id(getattr(site, name)) for name in self._base if name not in UNSEEN]
         if key not in self._controllers:
-            model = self._models[floor_of(site)] if run.predictive else None
-            self._controllers[key] = make_pid(site), make_controller(site, run.controller, model, guard=run.guarded)
+            name, model = self._kept.controller(run), self._kept.model(site, run)
+            self._controllers[key] = make_pid(site), make_controller(site, name, model, guard=run.shield)
         twin = site.host_twin()
         if missing := self._events - len(site.scenario.events):  # events that never happen, so that shapes agree
             padded = jax.tree.map(

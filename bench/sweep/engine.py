@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from coldaisle.bench.sweep.building import Builder, Case, Form, Row, differing
-from coldaisle.bench.sweep.learning import opened
+from coldaisle.bench.sweep.learning import Kept
 from coldaisle.bench.sweep.plan import Plan
 from coldaisle.bench.sweep.results import RANGES, Batch, Status, Texts
 from coldaisle.controllers import REFRESH_STEPS, rollout, see, settled
@@ -53,7 +53,7 @@ class Engine:
     """Runs the chunks of one sweep on this machine's devices."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._plan, self._models = job, Plan(job.texts, job.origin), opened(job.models)
+        self._job, self._plan, self._kept = job, Plan(job.texts, job.origin), Kept(job.models, job.origin)
         self._varied: defaultdict[Form, set[int]] = defaultdict(set)
         self._probed: dict[tuple[int, ...], int] = {}
 
@@ -74,7 +74,7 @@ class Engine:
     def _built(self, numbers: Iterable[int]) -> dict[Form, list[Row]]:
         groups: dict[Form, list[Row]] = {}
         last = None
-        for form, row in Builder(self._plan, self._models, self._job.events).rows(numbers):
+        for form, row in Builder(self._plan, self._kept, self._job.events).rows(numbers):
             if form is not last:  # a form is slow to hash
                 last, group = form, groups.setdefault(form, [])
             group.append(row)

@@ -1,15 +1,16 @@
-"""MPC's models in a sweep: one for each layout and period, given or learned. The results keep them."""
+"""A sweep's models, given or learned, with one for each layout and period; and its policies. The results keep them."""
 
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from coldaisle.bench.sweep.plan import Plan
+from coldaisle.bench.sweep.plan import Plan, Run
 from coldaisle.bench.workload import exploration
 from coldaisle.hil import Site
 from coldaisle.hil.roster import approved
 from coldaisle.identify import Fit, fit_floor, read_model, write_model
-from coldaisle.traces import RunError
+from coldaisle.traces import InputError, RunError
 
 
 def floor_of(site: Site) -> str:
@@ -24,8 +25,8 @@ def model_file(plan: Plan, variant: int) -> bytes:
     """
     shape = [(key, value) for key, value in plan.settings(variant) if key.startswith(("layout", "period"))]
     site = plan.scenario(shape, plan.origin)[0]
-    if (given := given_model(plan)) is not None:
-        approved(site, given)
+    if plan.spec.model is not None:
+        approved(site, given := plan.beside(plan.spec.model))
         return given.read_bytes()
     fit = fit_floor(exploration(site, plan.spec.explore_hours), site.graph, site.period)
     if fit.refusals:
@@ -38,14 +39,33 @@ def model_file(plan: Plan, variant: int) -> bytes:
         return Path(folder, "model.h5").read_bytes()
 
 
-def given_model(plan: Plan) -> Path | None:
-    return None if plan.spec.model is None else Path(plan.origin).parent / plan.spec.model.replace("\\", "/")
+def policy_key(name: str) -> str:
+    """Names a policy among the models."""
+    return f"policy {name.strip()}"
 
 
-def opened(models: Mapping[str, bytes]) -> dict[str, Fit]:
-    fits = {}
-    with TemporaryDirectory(prefix="coldaisle-") as folder:
-        for floor, data in models.items():
-            Path(folder, "model.h5").write_bytes(data)
-            fits[floor] = read_model(Path(folder, "model.h5"))
-    return fits
+class Kept:
+    """A sweep's models and policies, from the bytes of their files, by `floor_of` and `policy_key`."""
+
+    def __init__(self, files: Mapping[str, bytes], origin: str) -> None:
+        self._folder, self._origin = TemporaryDirectory(prefix="coldaisle-"), origin
+        weakref.finalize(self, self._folder.cleanup)
+        self._paths = {key: Path(self._folder.name, f"{number}.h5") for number, key in enumerate(files)}
+        self._fits: dict[str, Fit] = {}
+        for key, data in files.items():
+            self._paths[key].write_bytes(data)
+
+    def controller(self, run: Run) -> str:
+        """What `make_controller` takes for the run's controller."""
+        return str(self._paths.get(policy_key(run.controller), run.controller))
+
+    def model(self, site: Site, run: Run) -> Fit | None:
+        """The floor's model, if it has one and the run has a use for it."""
+        if (floor := floor_of(site)) not in self._paths or not (run.predictive or run.shield):
+            return None
+        if floor not in self._fits:
+            try:
+                self._fits[floor] = read_model(self._paths[floor])
+            except InputError:
+                raise InputError(f"{self._origin}: the model in it is damaged; run the sweep again") from None
+        return self._fits[floor]

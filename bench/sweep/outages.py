@@ -9,9 +9,8 @@ import numpy as np
 
 from coldaisle.bench.sweep.merit import chosen_keys, groups
 from coldaisle.bench.sweep.results import Results, Status
-from coldaisle.bench.sweep.spec import Capacity
+from coldaisle.bench.sweep.spec import AHUS_OUT, LOAD, OUTAGE, Capacity
 
-LOAD, OUTAGE, AHUS_OUT = "scenario.load_scale", "outage", "ahus_out"
 WATER_LOSS = "chilled water"
 
 

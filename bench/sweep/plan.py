@@ -2,38 +2,46 @@
 
 import json
 import math
-import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import tomlkit
 from pydantic import Field, ValidationError
 
 from coldaisle.bench.sweep.keys import MORE_EVENTS, path_of, with_value
-from coldaisle.bench.sweep.outages import AHUS_OUT, LOAD, OUTAGE, count_outages, outages
+from coldaisle.bench.sweep.outages import count_outages, outages
 from coldaisle.bench.sweep.results import Texts
-from coldaisle.bench.sweep.spec import MAX_SCENARIOS, RUN_KEYS, Spec
+from coldaisle.bench.sweep.spec import AHUS_OUT, LOAD, MAX_SCENARIOS, OUTAGE, Spec
 from coldaisle.hil import Site, load_site, parse_site
 from coldaisle.traces import InputError
-from coldaisle.traces.schema import Section, parse_toml, read_text
+from coldaisle.traces.files import names_hdf5
+from coldaisle.traces.schema import Section, parse_toml, read_text, toml_table
 
 Setting = tuple[str, Any]
+# They may vary, as the site's keys may. Among those the switch keeps its former name, since `shield` is a site's table.
+RUN_KEYS = ("controller", "guarded", "hours")
 
 
 class Run(Section):
     """How a scenario is run, as `simulate` is told by its options."""
 
+    renamed: ClassVar[dict[str, str]] = Spec.renamed
+
     controller: str
-    guarded: bool
+    shield: bool
     hours: float = Field(gt=0)
 
     @property
     def predictive(self) -> bool:
         return self.controller.strip().lower() == "mpc"
+
+    @property
+    def is_policy(self) -> bool:
+        return names_hdf5(self.controller)
 
 
 class Axis(NamedTuple):
@@ -49,8 +57,10 @@ class Plan:
     def __init__(self, texts: Texts, origin: str | Path) -> None:
         self.texts, self.origin, self.folder = texts, str(origin), Path(texts.folder)
         self.spec = spec = parse_toml(texts.spec, Spec, origin)
-        given = {name.strip().lower(): table for name, table in tomllib.loads(texts.site).items()}
-        self._tables = given | {key: getattr(spec, key) for key in RUN_KEYS}
+        given = {
+            name.strip().lower(): table for name, table in toml_table(texts.site, f"the site file in {origin}").items()
+        }
+        self._tables = given | {key: getattr(spec, Spec.renamed.get(key, key)) for key in RUN_KEYS}
         self._tables |= self.changes(spec.fixed.items())
         self.base, self.base_run = self.scenario((), f"{origin}: [set]")
         self._axes = self._lay_out()
@@ -65,6 +75,10 @@ class Plan:
         file = folder / site.replace("\\", "/")
         return cls(Texts(text, load_site(file).text, str(file.parent.resolve())), path)
 
+    def beside(self, name: str) -> Path:
+        """A file that the sweep file names."""
+        return Path(self.origin).parent / name.strip().replace("\\", "/")
+
     def settings(self, variant: int) -> list[Setting]:
         settings: list[Setting] = []
         for axis in reversed(self._axes):
@@ -78,7 +92,7 @@ class Plan:
         for key, value in settings:
             try:
                 name, *rest = path_of(key)
-                name = str(name)
+                name = "guarded" if key == "shield" and not isinstance(value, dict) else str(name)
                 changed[name] = with_value(changed.get(name, self._tables.get(name)), tuple(rest), value)
             except ValueError as error:
                 raise InputError(f"{self.origin}: '{key}': {error}") from None
@@ -111,8 +125,9 @@ class Plan:
 
     def run(self, changed: dict[str, Any]) -> Run:
         """Takes the run's keys out of `changed`."""
-        own = {key: changed.pop(key) for key in RUN_KEYS if key in changed}
-        return Run.model_validate(dict(self.base_run) | own) if own else self.base_run
+        if changed.keys().isdisjoint(RUN_KEYS):
+            return self.base_run
+        return Run.model_validate({key: changed.pop(key, self._tables[key]) for key in RUN_KEYS})
 
     def place(self, variant: int) -> str:
         """A variant as an error names it."""

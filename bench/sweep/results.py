@@ -11,8 +11,8 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
-from coldaisle.bench.sweep.spec import FIGURES, Spec
-from coldaisle.traces.files import create_hdf5, open_hdf5, replacing
+from coldaisle.bench.sweep.spec import AHUS_OUT, FIGURES, LOAD, OUTAGE, Spec
+from coldaisle.traces.files import attribute, create_hdf5, kind_of, open_hdf5, replacing
 from coldaisle.traces.schema import parse_toml
 
 RANGES = ("load", "ewt", "fan", "valve")  # the bits of `outside`, from the lowest
@@ -56,7 +56,7 @@ class Results:
     kpis: dict[str, np.ndarray]
     status: np.ndarray
     outside: np.ndarray
-    models: dict[str, bytes]  # MPC's model files, by the floor that each is for
+    models: dict[str, bytes]  # model files by the floor that each is for, and policy files
     origin: str
 
     @cached_property
@@ -134,25 +134,34 @@ def recording(path: Path) -> Iterator[Recorder]:
 
 def is_sweep(path: str | Path) -> bool:
     """Whether `path` says that it holds a sweep's results."""
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            return bool(file.attrs.get("kind") == "sweep")
-    except OSError:
-        return False
+    return kind_of(path) == "sweep"
 
 
 def read_results(path: str | Path) -> Results:
     """Load a sweep's results, finished or not."""
     with open_hdf5(path, "sweep") as file:
-        status = file["status"][:]
-        return Results(
-            texts=Texts._make(file.attrs[name] for name in Texts._fields),
-            fingerprint=file.attrs["fingerprint"],
+        status = _column(file["status"], len(file["status"]), "iu")
+        rows, done = len(status), status == Status.DONE
+        if not rows or not np.isin(status, list(Status)).all():
+            raise ValueError("status has no rows, or an unknown value")
+        results = Results(
+            texts=Texts._make(str(attribute(file, name, file.attrs[name])) for name in Texts._fields),
+            fingerprint=str(attribute(file, "fingerprint")),
             finished=bool(file["finished"][()]),
-            parameters={name: (x.asstr() if x.dtype == object else x)[:] for name, x in file["parameters"].items()},
-            kpis={name: np.where(status == Status.DONE, x[:], np.nan) for name, x in file["kpis"].items()},
+            parameters={name: _column(x, rows, "iufO") for name, x in file["parameters"].items()},
+            kpis={name: np.where(done, _column(file["kpis"][name], rows, "f"), np.nan) for name in FIGURES},
             status=status,
-            outside=file["outside_calibration"][:],
-            models={x.attrs["floor"]: x[:].tobytes() for x in file.get("models", {}).values()},
+            outside=_column(file["outside_calibration"], rows, "iu").astype(np.uint8),
+            models={attribute(x, "floor"): x[:].tobytes() for x in file.get("models", {}).values()},
             origin=str(path),
         )
+        study = (LOAD, OUTAGE, AHUS_OUT) if results.spec.capacity else ()
+        if missing := {"seed", *results.spec.choices, *study} - results.parameters.keys():
+            raise ValueError(f"parameters lacks {min(missing)}")
+        return results
+
+
+def _column(dataset: h5py.Dataset, rows: int, kinds: str) -> np.ndarray:
+    if dataset.shape != (rows,) or dataset.dtype.kind not in kinds:
+        raise ValueError(f"{dataset.name} has the wrong shape or type")
+    return (dataset.asstr() if dataset.dtype == object else dataset)[:]

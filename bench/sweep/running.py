@@ -12,7 +12,7 @@ import numpy as np
 from coldaisle.bench.sweep.cluster import connected, run_chunks
 from coldaisle.bench.sweep.engine import Chunk, Engine, Job
 from coldaisle.bench.sweep.exporting import write_csv
-from coldaisle.bench.sweep.learning import floor_of, model_file, opened
+from coldaisle.bench.sweep.learning import Kept, model_file, policy_key
 from coldaisle.bench.sweep.plan import Plan
 from coldaisle.bench.sweep.results import Results, Status, create_results, is_sweep, read_results, recording
 from coldaisle.bench.sweep.survey import Family, Survey, survey
@@ -58,7 +58,7 @@ def sweep(
     table = claim(out.with_suffix(".csv"), force or not pending.any(), inputs)  # with none pending, it is our own
     with ExitStack() as stack:
         client = stack.enter_context(connected(scheduler)) if scheduler else None
-        models = earlier.models if earlier else {floor: model_file(plan, at) for floor, at in found.modelled.items()}
+        models = earlier.models if earlier else _models(plan, found)
         job = Job(plan.texts, plan.origin, models, found.events)
         engine, steps = Engine(job), np.zeros(plan.count, int)
         chunks = []
@@ -93,6 +93,11 @@ def _unfinished(out: Path, found: Survey) -> Results | None:
     return earlier
 
 
+def _models(plan: Plan, found: Survey) -> dict[str, bytes]:
+    policies = {policy_key(name): plan.beside(name).read_bytes() for name in found.policies}
+    return {floor: model_file(plan, variant) for floor, variant in found.modelled.items()} | policies
+
+
 def _chunks(family: Family, pending: np.ndarray, most: int) -> list[Chunk]:
     rows = family.rows[pending[family.rows]]
     parts = np.array_split(rows, math.ceil(len(rows) / most)) if len(rows) else []
@@ -114,13 +119,14 @@ def rerun(
     plan = Plan(results.texts, results.origin)
     variant, seed = divmod(row - 1, len(plan.spec.seeds))
     site, run = plan.scenario(plan.settings(variant), f"row {row} of {results.origin}")
+    kept = Kept(results.models, results.origin)
     return simulate(
         site,
-        run.controller,
+        kept.controller(run),
         run.hours,
         out,
-        model=opened(results.models)[floor_of(site)] if run.predictive else None,
-        guard=run.guarded,
+        model=kept.model(site, run),
+        guard=run.shield,
         seed=plan.spec.seeds[seed],
         force=force,
         advance=lambda hours: advance(hours / run.hours),

@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 from statistics import NormalDist
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, ValidationError, model_validator
 
 from coldaisle.traces.kpis import Kpis
-from coldaisle.traces.schema import Section
-from coldaisle.traces.series import Names
+from coldaisle.traces.schema import Names, Section
 
 FORMAT_VERSION = 1
 MAX_SCENARIOS = 1_000_000
 FIGURES = tuple(name for name, kind in Kpis.__annotations__.items() if kind is not bool)
-RUN_KEYS = ("controller", "guarded", "hours")  # keys of this file that may vary, as the site's may
+LOAD, OUTAGE, AHUS_OUT = "scenario.load_scale", "outage", "ahus_out"  # the columns of a capacity study
 SPAN_KEYS, DRAW_KEYS = {"from", "to", "step", "count"}, {"uniform", "log_uniform", "normal", "choice"}
 
 Settings = dict[str, Any]  # values by dotted key, such as `scenario.events[0].size`
@@ -162,13 +161,15 @@ class Capacity(Section):
 class Spec(Section):
     """A checked sweep file. Its scenarios are every combination of a case, grid values, a sample and a seed."""
 
+    renamed: ClassVar[dict[str, str]] = {"guarded": "shield"}
+
     format_version: int = FORMAT_VERSION
     name: str = "Sweep"
     site: str | None = Field(None, description="relative to this file; the built-in floor if left out")
     hours: float = Field(2.0, gt=0)
     controller: str = "pid"
-    guarded: bool = True
-    model: str | None = Field(None, description="for MPC; without it, the sweep explores the site and fits one")
+    shield: bool = True
+    model: str | None = Field(None, description="for MPC and the shield; without it, MPC rows have one learned")
     explore_hours: float = Field(3.0, ge=1, le=168)
     seeds: Annotated[tuple[Annotated[int, Field(ge=0, lt=2**31)], ...], BeforeValidator(_seeds)] = Field(
         (0,), min_length=1
@@ -198,7 +199,8 @@ class Spec(Section):
         if not all(isinstance(name, str) and name.strip() for name in names) or len(set(names)) < len(names):
             raise ValueError('each of [[cases]] needs a name of its own, such as name = "AHU 3 down"')
         in_cases = {key for case in self.cases for key in case} - {"name"}
-        varied = [*in_cases, *self.grid, *self.random, *(["scenario.load_scale"] if self.capacity else [])]
+        varied = [*in_cases, *self.grid, *self.random, *([LOAD] if self.capacity else [])]
+        varied = [self.renamed.get(key, key) for key in varied]
         if twice := next((key for key in varied if varied.count(key) > 1), None):
             raise ValueError(f"'{twice}' is varied in two places; keep one")
         if unknown := next((key for key in self.rank.by or () if key not in self.choices), None):

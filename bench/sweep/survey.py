@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coldaisle.bench.sweep.learning import floor_of, given_model
+from coldaisle.bench.sweep.learning import floor_of
 from coldaisle.bench.sweep.plan import Plan, Run
-from coldaisle.hil import Site
+from coldaisle.hil import Site, make_controller
 from coldaisle.hil.roster import NAMES
 from coldaisle.traces import InputError
 from coldaisle.traces.schema import Section
@@ -31,6 +31,7 @@ class Survey(NamedTuple):
     families: list[Family]
     events: int  # the most in any row
     modelled: dict[str, int]  # for each floor that needs a model, a variant on it
+    policies: list[str]  # the controllers that are files
     files: list[Path]  # every input but the sweep file and the site
     fingerprint: str  # changes with anything that the results depend on
 
@@ -38,13 +39,19 @@ class Survey(NamedTuple):
 def survey(plan: Plan) -> Survey:
     families: defaultdict[tuple[int, Hashable], list[int]] = defaultdict(list)
     modelled: dict[str, int] = {}
+    policies: set[tuple[str, str]] = set()
     series: dict[Path, SeriesFile] = {}
     events = 0
     for variant in range(plan.variants):
         site, run = plan.checked(variant)
         try:
-            if run.controller.strip().lower() not in NAMES:
-                raise InputError(f"there is no controller '{run.controller}'; choose from {', '.join(NAMES)}")
+            if run.is_policy and (run.controller, floor_of(site)) not in policies:
+                make_controller(site, str(plan.beside(run.controller)), guard=False)  # refuses another floor's
+                policies.add((run.controller, floor_of(site)))
+            elif not run.is_policy and run.controller.strip().lower() not in NAMES:
+                raise InputError(
+                    f"there is no controller '{run.controller}'; choose from {', '.join(NAMES)}, or name a policy file"
+                )
             steps = site.steps(run.hours, "hours =")
         except InputError as error:
             raise InputError(f"{plan.place(variant)}: {error}") from None
@@ -52,13 +59,14 @@ def survey(plan: Plan) -> Survey:
         series |= {file.path: file for file in files}
         families[steps, _likeness(site, run)].append(variant)
         events = max(events, len(site.scenario.events))
-        if run.predictive:
+        if run.predictive or (run.shield and plan.spec.model):
             modelled.setdefault(floor_of(site), variant)
     for file in series.values():
         file.read()
-    paths = [*series, *([model] if modelled and (model := given_model(plan)) else [])]
+    names = sorted({name for name, _ in policies})
+    paths = [*series, *map(plan.beside, [*names, *([plan.spec.model] if modelled and plan.spec.model else [])])]
     found = [_family(plan, steps, variants) for (steps, _), variants in families.items()]
-    return Survey(found, events, modelled, paths, _fingerprint(plan, paths))
+    return Survey(found, events, modelled, names, paths, _fingerprint(plan, paths))
 
 
 def _likeness(site: Site, run: Run) -> Hashable:
@@ -68,7 +76,7 @@ def _likeness(site: Site, run: Run) -> Hashable:
     scenario = site.scenario
     shapes = site.sensors.group, len(scenario.load_profile), bool(scenario.burst_size)
     courses = [(file.file, file.column, file.start) for file in (scenario.load_file, scenario.ewt_file) if file]
-    return run.controller, run.guarded, mpc, floor, shapes, *courses
+    return run.controller, run.shield, mpc, floor, shapes, *courses
 
 
 def _series_files(site: Site, seen: Site | None) -> list[SeriesFile]:

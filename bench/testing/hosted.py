@@ -11,12 +11,13 @@ import numpy as np
 
 from coldaisle.bench.testing.rig import Rig, cut_off
 from coldaisle.bench.testing.suite import Case, Suite
-from coldaisle.controllers import Info, Observation
+from coldaisle.controllers import Controller, Info, Observation
 from coldaisle.firmware_bridge import ModbusConfig
-from coldaisle.hil import LOCK_STEP, Access, Stepper, make_controller, simulate
+from coldaisle.hil import LOCK_STEP, Access, Site, Stepper, make_controller, simulate
 from coldaisle.hil.demonstration import EXPLORE_HOURS
 from coldaisle.hil.live import connect
-from coldaisle.hil.outside import OutsideStepper, is_outside
+from coldaisle.hil.outside import GuardedOutside, OutsideStepper, is_outside
+from coldaisle.hil.roster import approved
 from coldaisle.hil.runner import Step
 from coldaisle.hil.stepper import Stepping
 from coldaisle.identify import Fit, fit_floor
@@ -27,16 +28,17 @@ LEAST_EXPLORED_STEPS = 360
 
 @dataclass(frozen=True)
 class Hosted:
-    """A built-in controller by name, or a Python class as `module:name` or `file.py:name`.
+    """A built-in controller by name, a policy file, or a Python class as `module:name` or `file.py:name`.
 
-    `model`, `solver` and `guard` are for built-in ones; MPC with no model learns one first. A Python class may take
-    `timeout` wall seconds over a step. The twin moves one period after each step.
+    `guard` puts it behind the shield if there is a `model`, and otherwise the guard. Unless it is given, only a Python
+    class runs bare. MPC with no model learns one first. A Python class may take `timeout` wall seconds over a step.
+    The twin moves one period after each step.
     """
 
     name: str
     model: Fit | str | Path | None = None
     solver: str | None = None
-    guard: bool = True
+    guard: bool | None = None
     timeout: float | None = None
     speed = LOCK_STEP
 
@@ -46,11 +48,18 @@ class Hosted:
             if cut_off(case.site, 0).all():
                 raise InputError(f"case '{case.name}' begins with no AHU to take over; start its faults later")
         if is_outside(self.name):
+            if self.solver or (self.model and not self.guard):
+                raise InputError("a Python class takes no --solver, and a --model only with --shield")
+            if self.model:
+                approved(suite.site, self.model)
             return self
         if self.name.strip().lower() == "mpc" and self.model is None:
             return replace(self, model=_learned(suite)).prepared(suite)
-        make_controller(suite.site, self.name, self.model, self.solver, self.guard)
+        self._built(suite.site)
         return self
+
+    def _built(self, site: Site) -> Controller:
+        return make_controller(site, self.name, self.model, self.solver, self.guard is not False)
 
     def rig(self, case: Case, on_step: Callable[[], None]) -> Rig:
         """The site's own devices on a free loopback port; the twin's if they are on a serial line."""
@@ -76,10 +85,9 @@ class Hosted:
     def _stepper(self, case: Case, log: IO[bytes]) -> Iterator[Stepping]:
         if is_outside(self.name):
             with OutsideStepper(self.name, case.site, case.seed, self.timeout, log) as stepper:
-                yield stepper.compile(case.site.ahus)
+                yield GuardedOutside(stepper, case.site, self.model) if self.guard else stepper.compile(case.site.ahus)
         else:
-            controller = make_controller(case.site, self.name, self.model, self.solver, self.guard)
-            yield Stepper(controller, case.seed).compile(case.site.ahus)
+            yield Stepper(self._built(case.site), case.seed).compile(case.site.ahus)
 
 
 class _Watched:

@@ -4,16 +4,17 @@ import re
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from coldaisle.bench.testing.limits import Limit
 from coldaisle.firmware_bridge import LinkFault
 from coldaisle.firmware_bridge.faults import check_faults
 from coldaisle.hil import Site, load_site, parse_site, site_text
 from coldaisle.traces import InputError
-from coldaisle.traces.schema import Section, parse_toml, read_text
+from coldaisle.traces.files import names_hdf5
+from coldaisle.traces.schema import Names, Section, first_fault, parse_toml, read_text
 from coldaisle.twin import ScenarioConfig
 from coldaisle.twin.faults import EventConfig
 
@@ -23,8 +24,6 @@ DEFAULT_AHUS = 8
 MOST_CASES = 500
 MOST_VALUES = 2_000_000  # steps times AHUs in one case
 MOST_STEPS = 100_000
-
-Names = Annotated[tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
 
 
 class SharedLimit(Limit):
@@ -59,8 +58,9 @@ class CaseConfig(Section):
 class ControllerConfig(Section):
     """The `[controller]` table: what is tested unless the command line says otherwise."""
 
-    name: str | None = Field(None, description="built in, or module:name, or file.py:name")
+    name: str | None = Field(None, description="built in, a policy file, module:name or file.py:name")
     model: str | None = None
+    shield: bool | None = None
     command: str | None = Field(None, description="an outside program")
 
     @model_validator(mode="after")
@@ -71,7 +71,7 @@ class ControllerConfig(Section):
 
     def located(self, folder: Path) -> tuple[str | None, Path | None, str | None]:
         """The name, the model and the command, with the first two's files found from the suite's `folder`."""
-        in_a_file = self.name and self.name.rpartition(":")[0].endswith(".py")
+        in_a_file = self.name and (names_hdf5(self.name) or self.name.rpartition(":")[0].endswith(".py"))
         name = str(folder / self.name) if self.name and in_a_file else self.name
         return name, folder / self.model if self.model else None, self.command
 
@@ -152,9 +152,7 @@ def load_suite(
             if case.is_among(cases):
                 ready.append(_case(config, case, site, seed))
         except (InputError, ValidationError) as error:
-            why = (
-                error.errors()[0]["msg"].removeprefix("Value error, ") if isinstance(error, ValidationError) else error
-            )
+            why = first_fault(error) if isinstance(error, ValidationError) else error
             raise InputError(f"{path}: cases[{i}] ('{case.name}'): {why}") from None
     seed = config.seed if seed is None else seed
     return Suite(config.name or Path(path).stem, site, seed, tuple(ready), config.controller, folder)

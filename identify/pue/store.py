@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
-from coldaisle.identify.pue.fit import PueFit, Score
+from coldaisle.identify.pue.fit import TRAINERS, PueFit, Score
 from coldaisle.identify.pue.model import Calibration, Learners, PueModel, Scaling
 from coldaisle.identify.pue.responses import Rebound
 from coldaisle.identify.pue.samples import Columns
 from coldaisle.identify.pue.trees import Forest
-from coldaisle.traces.files import create_hdf5, open_hdf5, replacing
+from coldaisle.traces.files import attribute, create_hdf5, open_hdf5, replacing
 
 KIND = "PUE model"
 
@@ -45,7 +46,7 @@ def read_pue_model(path: str | Path) -> PueFit:
         networks = [[(x["weights"][()], x["bias"][()]) for x in _numbered(net)] for net in _numbered(file["networks"])]
         model = PueModel(
             columns=Columns(tuple(names["targets"]), names["per"], tuple(names["inputs"]), names["units"]),
-            preset=file.attrs["preset"],
+            preset=attribute(file, "preset"),
             scaling=part(Scaling, "scaling"),
             learners=Learners(file["line"][()], networks, float(file.attrs["gain"]), part(Forest, "trees")),
             weights=file["weights"][()],
@@ -54,7 +55,30 @@ def read_pue_model(path: str | Path) -> PueFit:
             radius=float(file.attrs["radius"]),
             rebounds=[part(Rebound, f"rebounds/{i}") for i in range(len(file["rebounds"]))],
         )
+        _try_out(model)
         return PueFit(model, Score._make(score[name] for name in Score._fields), warnings)
+
+
+def _try_out(model: PueModel) -> None:
+    """Parts that do not fit each other would otherwise fail later, or be broadcast into wrong answers."""
+    x, inputs, forest, errors = model.reference[:2], len(model.columns.inputs), model.learners.forest, model.calibration
+    trees, nodes = forest.inputs.shape
+    shapes = [(x, (len(x), inputs)), (model.weights, (3,)), (model.learners.line, (inputs + 1,))]
+    shapes += [(forest.thresholds, (trees, nodes)), (forest.leaves, (trees, nodes + 1)), (errors.floor, ())]
+    shapes += [(errors.time, (len(errors.errors),)), (errors.errors, (len(errors.time),))]
+    shapes += zip(model.scaling, [(inputs,)] * 4 + [()] * 2, strict=True)
+    shapes += [(bias, weights.shape[1:]) for layers in model.learners.networks for weights, bias in layers]
+    if any(np.shape(part) != shape or not np.isfinite(part).all() for part, shape in shapes):
+        raise ValueError("an array has the wrong shape, or a gap")
+    if model.preset not in TRAINERS or not model.learners.networks or not np.diff(errors.time).any():
+        raise ValueError("its preset, its networks or its calibration is amiss")
+    if not model.columns.units.keys() >= {*model.columns.inputs, *model.columns.targets}:
+        raise ValueError("a unit is missing")
+    with np.errstate(all="raise", under="ignore"):
+        answers = [*model.interval(model.predict(x)), *(rebound.at(x) for rebound in model.rebounds), model.reference]
+        model.outside(x)
+    if not (all(np.isfinite(answer).all() for answer in answers) and np.isin(forest.inputs, range(inputs)).all()):
+        raise ValueError("it predicts no number")
 
 
 def _write(file: h5py.File, group: str, part: Any) -> None:

@@ -7,6 +7,7 @@ and so ends the last value of a change-of-value point.
 import math
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -18,8 +19,10 @@ from coldaisle.traces.units import conversion
 
 LOST = math.inf
 # Every reading has a kind, which indexes `Numbers.kinds`. Those after these three are units found in cells.
+# A word has a negative kind, whose complement indexes its column's `Numbers.words`.
 BARE, STATE, UNREADABLE = range(3)
 _KINDS = ("", "<state>", "<unreadable>")
+MOST_WORDS, LONGEST_WORD = 2000, 60  # that are told apart in a column; characters
 
 COMMON_MISSING = ("NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "No Data", "Data Loss", "-", "--", "---")
 _MISSING = re.compile(
@@ -44,6 +47,11 @@ _NUMBER = re.compile(
     r"(?P<minus>-(?!\S))?(?(bracket)\))(?P<rest>.*)"
 )
 _UNKNOWN_UNIT = re.compile(r" ?°| (%|[^\W\d])[\w/°%·.^ -]{0,15}")
+# A bare currency is only how a spreadsheet shows money. With a unit of energy, or as cents, it scales the price.
+_MONEY = r"(?:[A-Z]{1,2})?[$€£¥₹₩]"
+_CURRENCY = rf"(?:{_MONEY}|USD|EUR|GBP|CHF|CAD|AUD|NZD|JPY|CNY|INR|SEK|NOK|DKK|PLN|CZK|SGD|BRL|kr\.?)"
+_LEADING_CURRENCY = re.compile(rf"([(+-]?) ?({_CURRENCY}) ?([(+-]? ?[\d.,' ]*\d\)?)(.*)")
+_RATE = re.compile(rf"(?i)(?:{_CURRENCY}|¢|c|ct|cents?|p|pence|rp|(?:k?g|t|lbs?) ?(?:co2\S*?)?) ?(?:/|per) ?[km]wh|¢")
 _TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "—": "-", "’": "'", "º": "°", "˚": "°", "\ufeff": "", "\u200b": ""})
 
 
@@ -51,7 +59,7 @@ def _only_decimal(mark: str) -> str:
     """A pattern for cells in which `mark` cannot be a thousands separator."""
     other, mark = re.escape("," if mark == "." else "."), re.escape(mark)
     return (
-        rf"^[\s(+−-]*(?:\d*{mark}(?:\d\d?|\d{{4,}})|(?:0?|\d{{4,}}){mark}\d+"
+        rf"^[\s(+−$€£¥-]*(?:\d*{mark}(?:\d\d?|\d{{4,}})|(?:0?|\d{{4,}}){mark}\d+"
         rf"|\d+(?:[{other} '\xa0]\d{{3}})+{mark}\d+)(?:$|[^\d.,:/-])"
     )
 
@@ -73,8 +81,8 @@ def tidy(text: str) -> str:
 
 @lru_cache(4096)
 def is_unit(text: str) -> bool:
-    """Whether `text` is a unit that can be converted. A bare 1 is more likely a number."""
-    return not text.strip().isdigit() and conversion(text) is not None
+    """Whether `text` is a unit that can be converted, or that of a tariff. A bare 1 is more likely a number."""
+    return not text.strip().isdigit() and (conversion(text) is not None or _RATE.fullmatch(tidy(text)) is not None)
 
 
 def is_bad_status(text: str) -> bool:
@@ -105,13 +113,15 @@ def read_cell(text: str, mark: str | None, point_is_decimal: bool = True) -> tup
         text = "-" if is_bad_status(flagged[2]) else flagged[1]
     if not text:
         return math.nan, ""
+    if priced := _LEADING_CURRENCY.fullmatch(text):
+        text = priced.expand(r"\1\3 \2\4")
     number = _NUMBER.fullmatch(text)
     if number is None:
         word = text.lower()
         if word.rstrip(".") in STATES:
             return STATES[word.rstrip(".")], _KINDS[STATE]
         return LOST, "" if _MISSING.fullmatch(word) or _BAD_STATUS.match(word) else _KINDS[UNREADABLE]
-    rest = number["rest"]
+    rest = "" if re.fullmatch(_CURRENCY, number["rest"].strip()) else number["rest"]
     if rest and not is_unit(rest):
         if is_status(rest.strip()):
             return (LOST, "") if is_bad_status(rest) else read_cell(text.removesuffix(rest), mark, point_is_decimal)
@@ -153,6 +163,7 @@ class Numbers:
         # Semicolons are what spreadsheets use where 1.234 means a thousand and more.
         self._point_is_decimal = separator != ";" and "," not in shown
         self.kinds = {kind: index for index, kind in enumerate(_KINDS)}
+        self.words: defaultdict[int, dict[str, int]] = defaultdict(dict)  # by column
         self.plain: set[int] = set()
 
     def read(self, column: int, cells: pa.Array) -> tuple[np.ndarray, np.ndarray | None]:
@@ -178,7 +189,7 @@ class Numbers:
                 values[index], kind = read_cell(text, mark, self._point_is_decimal)
             except AmbiguousNumberError:
                 raise AmbiguousNumberError(text, int(np.argmax(indices == index))) from None
-            kinds[index] = self.kinds.setdefault(kind, len(self.kinds))
+            kinds[index] = self._kind(column, kind, text)
         values = values[indices]
 
         # Arrow cannot tell a word for missing from an empty cell, which matters in columns that are mostly empty.
@@ -188,3 +199,15 @@ class Numbers:
         else:
             self.plain.discard(column)
         return values, kinds[indices] if kinds.any() else None
+
+    def _kind(self, column: int, kind: str, text: str) -> int:
+        if kind in _KINDS[STATE:]:
+            words, word = self.words[column], tidy(text.partition("{")[0]).casefold()
+            if word in words or (word[:1].isalpha() and len(word) <= LONGEST_WORD and len(words) < MOST_WORDS):
+                return ~words.setdefault(word, len(words))
+        return self.kinds.setdefault(kind, len(self.kinds))
+
+
+def unreadable(values: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    """Which cells are neither a number, nor an on/off word, nor a word for missing."""
+    return (kinds == UNREADABLE) | ((kinds < 0) & (values == LOST))

@@ -1,6 +1,5 @@
 """CSV files as tables. Arrow parses regular blocks, several at a time; the csv module takes the ragged ones."""
 
-import codecs
 import csv
 import io
 import os
@@ -33,42 +32,38 @@ class CsvTable:
     def __init__(self, path: Path, encoding: str, advance: Callable[[float], None]) -> None:
         self.name, self.label = str(path), path.stem
         self._path, self._encoding, self._advance = path, encoding, advance
-        with closing(self._chunks(HEAD_BYTES)) as chunks:
-            text = _text(next(chunks, bytearray()))
-        if text.count("\0") > len(text) // 400 + 8:
-            raise InputError(f"{path}: is not {encoding} text; save it as CSV or xlsx, or pass --encoding utf-16")
+        with closing(self._chunks(HEAD_BYTES, lambda count: None)) as chunks:
+            text = next(chunks, "")
         lines = [line for line in text.split("\n")[-1000:] if re.search(r"\d", line)][-30:]
         self.separator = max(",;\t|", key=lambda separator: _readability(lines, separator))
         self._spaced_quotes = f'{self.separator} "' in text  # which Arrow does not take for quotes
         self.head = self._rows(text, HEAD_ROWS)
 
-    def _chunks(self, size: int) -> Generator[bytearray, None, None]:
-        """The file as UTF-8, in pieces that end where a row does: its head, then pieces of about `size` bytes."""
-        with self._path.open("rb") as raw:
-            recoded = codecs.lookup(self._encoding).name not in ("utf-8", "utf-8-sig")
-            file = pa.transcoding_input_stream(pa.PythonFile(raw, "r"), self._encoding, "utf-8") if recoded else raw
-            rest, done, wanted = bytearray(), 0, HEAD_BYTES
-            while True:
-                chunk = bytearray(len(rest) + wanted)
-                chunk[: len(rest)] = rest
-                try:
-                    count = file.readinto(memoryview(chunk)[len(rest) :])
-                except UnicodeError as error:
-                    raise InputError(f"{self.name}: is not {self._encoding} ({error}); change --encoding") from None
-                del chunk[len(rest) + count :]
-                if not done and chunk.startswith(codecs.BOM_UTF8):
-                    del chunk[: len(codecs.BOM_UTF8)]
-                end = _last_row_end(chunk) if count == wanted else len(chunk)
-                if len(chunk) - end > MAX_LINE_BYTES:
-                    raise InputError(f"{self.name}: has a line over the limit of 8 MB; check that it is CSV")
-                rest = chunk[end:]
-                del chunk[end:]
-                if chunk:
-                    yield chunk
-                self._advance(raw.tell() - done)
-                if count < wanted:
-                    return
-                done, wanted = raw.tell(), size
+    def _chunks(self, size: int, advance: Callable[[float], None]) -> Generator[str, None, None]:
+        """The text in pieces that end where a row does: its head, then pieces of about `size` characters."""
+        try:
+            with self._path.open("rb") as raw, io.TextIOWrapper(raw, self._encoding) as file:
+                text, done = file.read(HEAD_BYTES).removeprefix("\ufeff"), 0
+                while text:
+                    yield text + self._row_end(file, text.count('"') if '"' in text else 0)
+                    advance(raw.tell() - done)
+                    done, text = raw.tell(), file.read(size)
+        except UnicodeError:
+            raise InputError(
+                f"{self.name}: is not {self._encoding} text; save it as CSV UTF-8, or pass --encoding, such as cp1252 "
+                "for Excel's plain CSV or utf-16 for its Unicode text"
+            ) from None
+
+    def _row_end(self, file: io.TextIOWrapper, quotes: int) -> str:
+        """The rest of the line, and of the next few if a line break lies inside quotes."""
+        rest = ""
+        for _ in range(100):
+            rest += file.readline(MAX_LINE_BYTES)
+            if len(rest) >= MAX_LINE_BYTES:
+                raise InputError(f"{self.name}: has a line over the limit of 8 MB; check that it is CSV")
+            if (quotes + rest.count('"')) % 2 == 0:
+                break
+        return rest
 
     def _rows(self, text: str, most: int | None = None) -> list[Row]:
         try:
@@ -84,11 +79,11 @@ class CsvTable:
         usual = max(widths, key=widths.__getitem__, default=width)
         pending: deque[Future[Block]] = deque()
         size = min(BLOCK_BYTES, HEAD_BYTES + 32_000 * width)
-        with closing(self._chunks(size)) as chunks, ThreadPoolExecutor(THREADS) as pool:
+        with closing(self._chunks(size, self._advance)) as chunks, ThreadPoolExecutor(THREADS) as pool:
             # The head is read as text, which shows the columns that Arrow can convert by itself from then on.
-            lines = iter(next(chunks).splitlines(keepends=True))
-            deque(islice(_split(map(_text, lines), self.separator), start), maxlen=0)
-            yield self._parse(bytearray().join(lines), usual, width, {}, ".")
+            lines = io.StringIO(next(chunks))
+            deque(islice(_split(lines, self.separator), start), maxlen=0)
+            yield self._parse(lines.read(), usual, width, {}, ".")
             for chunk in chunks:
                 types = {str(column): pa.float64() for column in numbers.plain}
                 pending.append(pool.submit(self._parse, chunk, usual, width, types, numbers.mark or "."))
@@ -97,8 +92,9 @@ class CsvTable:
             while pending:
                 yield pending.popleft().result()
 
-    def _parse(self, chunk: bytearray, usual: int, width: int, types: dict[str, pa.DataType], mark: str) -> Block:
-        quotes = _quotes(chunk)
+    def _parse(self, text: str, usual: int, width: int, types: dict[str, pa.DataType], mark: str) -> Block:
+        chunk = text.encode()
+        quotes = int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord('"'))) if b'"' in chunk else 0
         if not (self._spaced_quotes or quotes % 2):
             for attempt in (types, {}) if types else ({},):
                 try:
@@ -107,36 +103,11 @@ class CsvTable:
                     continue
                 if all(set(column.unique().to_pylist()) <= {""} for column in columns[width:]):
                     return Block((columns + [pa.repeat("", len(columns[0]))] * width)[:width], {})
-        text = _text(chunk)
         rows = self._rows(text)
         block = text_block([_braces_joined(row, self.separator) if len(row) > width else row for row in rows], width)
         if rows and not text.endswith("\n") and (len(rows[-1]) < usual or text.rpartition("\n")[2].count('"') % 2):
             block.faults[len(rows) - 1] = "its end cut off"
         return block
-
-
-def _text(data: bytearray) -> str:
-    return io.TextIOWrapper(io.BytesIO(data), "utf-8", "replace").read()
-
-
-def _quotes(data: bytearray) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord('"'))) if b'"' in data else 0
-
-
-def _last_row_end(data: bytearray) -> int:
-    """Where the last whole line ends, or one shortly before it if that line break is inside quotes."""
-
-    def line_end(before: int) -> int:
-        end = data.rfind(b"\n", 0, before) + 1
-        return max(end, data.rfind(b"\r", end, before - 1) + 1)
-
-    last = end = line_end(len(data))
-    quotes = _quotes(data)
-    for _ in range(100):
-        if (quotes - data.count(b'"', end)) % 2 == 0:
-            return end or last
-        end = line_end(max(end - 1, 1))
-    return last
 
 
 def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
@@ -155,7 +126,7 @@ def _readability(lines: list[str], separator: str) -> float:
 
 
 def _arrow_columns(
-    chunk: bytearray, separator: str, width: int, types: dict[str, pa.DataType], mark: str, quoted: bool
+    chunk: bytes, separator: str, width: int, types: dict[str, pa.DataType], mark: str, quoted: bool
 ) -> list[pa.Array]:
     names = [str(column) for column in range(width)]
     table = pyarrow.csv.read_csv(

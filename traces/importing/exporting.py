@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from coldaisle.traces.errors import InputError
-from coldaisle.traces.files import replacing
+from coldaisle.traces.files import claim, replacing
 from coldaisle.traces.importing.cells import is_unit, tidy
 from coldaisle.traces.store import open_trace
 from coldaisle.traces.trace import Trace
@@ -25,8 +25,7 @@ def export_csv(
 
     A `[time, ahu]` signal takes a column for each AHU. `advance` is called with each further share of the work.
     """
-    if Path(out).resolve() == Path(trace_path).resolve():
-        raise InputError(f"{out}: is the trace itself; choose another name")
+    claim(out, force, [trace_path])
     with replacing(out, force) as scratch, open_trace(trace_path) as trace:
         headers = ["time (UTC)", *(header for name in trace.signals for header in _headers(trace, name))]
         stamps, step = _stamps(trace), max(1, BLOCK_VALUES // len(headers))

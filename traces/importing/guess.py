@@ -16,6 +16,7 @@ _INTRODUCTION = """\
 # unit    the unit of the exported values, such as "°F", "inH2O", "gpm", "%" or "fraction"
 # valid   [lowest, highest] in that unit; other readings count as missing
 # hold    true for a point that is logged only when it changes
+# states  a number for each word of a point like a mode, such as { off = 0, cooling = 1 }
 # skip    true leaves the point out. A point with an empty entry stays a signal of its own
 """
 _AHU = re.compile(r"\b(ahu|ah|crah|crac|cra|acu|ac|rtu|fcu|unit) (\d+)\b")
@@ -59,6 +60,8 @@ def starting_map(points: list[PointReport]) -> str:
 
 
 def _entry(point: PointReport, ahu: str | None) -> str:
+    if point.states:
+        return f"{{ states = {{ {', '.join(f'{toml_string(word)} = {x:g}' for word, x in point.states.items())} }} }}"
     remark = f"{point.low:.4g} to {point.high:.4g} {point.unit if point.unit != '1' else ''}".rstrip()
     name = words(point.source)
     signal = next((signal for signal, pattern in _SIGNALS if re.match(pattern, name)), None)

@@ -23,6 +23,7 @@ class Entry(Section):
     valid: tuple[float, float] | None = None
     hold: bool | None = None
     skip: bool = False
+    states: dict[str, float] = Field(default_factory=dict)
 
     @field_validator("ahu", mode="before")
     @classmethod

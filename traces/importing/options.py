@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from coldaisle.traces.errors import InputError
 from coldaisle.traces.importing.zones import named_zone
+from coldaisle.traces.stored import MAX_COLUMNS
 from coldaisle.traces.units import conversion
 
-MAX_POINTS = 20_000
-MAX_ROWS = 100_000_000
+MAX_POINTS = MAX_COLUMNS
 MAX_VALUES = 4_000_000_000
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 

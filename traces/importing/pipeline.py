@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from coldaisle.traces.errors import InputError
-from coldaisle.traces.files import replacing
+from coldaisle.traces.files import claim_all, reading, replacing
 from coldaisle.traces.importing.delimited import CsvTable
 from coldaisle.traces.importing.guess import starting_map
 from coldaisle.traces.importing.layout import NoTrendsError
@@ -57,15 +57,10 @@ def import_trends(
     )
     paths, notes = _paths(files), Notes()
     point_map = PointMap() if map is None else read_map(map)
-    outputs = [Path(path) for path in (out, write_map) if path is not None]
-    used = {Path(path).resolve() for path in (*paths, map) if path is not None}
-    for output in outputs:
-        if output.resolve() in used:
-            raise InputError(f"{output}: is also an input or the other output; choose another name")
-        used.add(output.resolve())
+    outputs = claim_all([out, write_map], force, [*paths, map])
 
     try:
-        with ExitStack() as stack:
+        with reading(paths[0], faults=()), ExitStack() as stack:
             scratch = [stack.enter_context(replacing(output, force)) for output in outputs]
             # Beside the output, since the system's temporary folder may be small or held in memory.
             spool = stack.enter_context(closing(Spool(scratch[0].parent)))
@@ -82,6 +77,9 @@ def import_trends(
     except OSError as error:
         raise InputError(f"{error.filename or out}: {error.strerror or error}; check the path and the disk") from None
 
+    for report in filled:
+        if report.states:
+            notes.add(f"'{report.source}'", ", ".join(f"{word} is {x:g}" for word, x in report.states.items()))
     empty = [f"'{report.source}'" for report in reports if not report.readings]
     usual = polling_period((report.period, report.change_of_value) for report in filled)
     return ImportReport(

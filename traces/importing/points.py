@@ -2,20 +2,23 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from coldaisle.traces.errors import InputError
-from coldaisle.traces.importing.cells import BARE, LOST, STATE, UNREADABLE
+from coldaisle.traces.importing.cells import BARE, LOST, STATE, UNREADABLE, is_unit, unreadable
 from coldaisle.traces.importing.headers import identifier, words
 from coldaisle.traces.importing.mapping import Entry, toml_string
 from coldaisle.traces.importing.options import MAX_POINTS
 from coldaisle.traces.importing.reading import Part
 from coldaisle.traces.importing.series import Series, Timeline
-from coldaisle.traces.units import Conversion, conversion, spelling
+from coldaisle.traces.importing.states import coded, find_states
+from coldaisle.traces.units import CODE, Conversion, conversion, spelling
 
 _DIFFERENCE = re.compile(
     r"\b(delta ?t?|δ ?t?|dt|diff\w*|dead ?band|offset|rise|drop|approach|superheat|subcool\w*"
@@ -33,9 +36,17 @@ class Point:
     name: str
     parts: list[Part]
 
+    @cached_property
+    def _found_states(self) -> Mapping[str, float]:
+        return find_states(self.parts)
+
+    def states(self, entry: Entry) -> Mapping[str, float]:
+        """The number for each of its words, if its readings are words."""
+        return entry.states or self._found_states
+
     def load(self, entry: Entry) -> Series:
         """All of its readings, as the map's `entry` says to take them."""
-        pieces = [_load(part, self.source, entry) for part in self.parts]
+        pieces = [_load(part, self.source, entry, self.states(entry)) for part in self.parts]
         filled = [piece for piece in pieces if np.isfinite(piece.values).any()] if len(pieces) > 1 else pieces
         first = (filled or pieces)[0]
         if len(pieces) == 1:
@@ -130,9 +141,13 @@ def unique_names(points: list[Point], taken: set[str]) -> list[str]:
     return names
 
 
-def _load(part: Part, source: str, entry: Entry) -> Series:
+def _load(part: Part, source: str, entry: Entry, states: Mapping[str, float]) -> Series:
     values, table = part.values.load(part.count), part.log.table
-    units = _units(part, source, values) if part.kinds else {part.unit: None}
+    units: Mapping[str, np.ndarray | None]
+    if states:
+        values, units = coded(part, states, values), {CODE: None}
+    else:
+        units = _units(part, source, values) if part.kinds else {part.unit: None}
     if entry.valid:
         values[(values < entry.valid[0]) | (values > entry.valid[1])] = LOST
     if entry.unit is not None:
@@ -167,22 +182,23 @@ def _load(part: Part, source: str, entry: Entry) -> Series:
 def _units(part: Part, source: str, values: np.ndarray) -> dict[str, np.ndarray | None]:
     """The units that a part's cells state, each with its rows. Cells that do not fit the rest are marked as lost."""
     kinds, table = part.kinds.load(part.count), part.log.table
+    kinds = np.where(unreadable(values, kinds), UNREADABLE, np.where(kinds < 0, STATE, kinds))
     names = list(table.numbers.kinds)
     counts = np.bincount(kinds[np.isfinite(values)], minlength=UNREADABLE + 1)
     stated = [kind for kind in np.flatnonzero(counts).tolist() if kind > UNREADABLE]
     usual = max(stated, key=lambda kind: counts[kind], default=BARE)
     strays = [
-        kind for kind in stated if not conversion(names[kind]) and (kind != usual or 2 * counts[kind] <= counts.sum())
+        kind for kind in stated if not is_unit(names[kind]) and (kind != usual or 2 * counts[kind] <= counts.sum())
     ]
     # "Off" in a column of temperatures is not 0 degrees.
     if counts[STATE] and not np.isin(values[np.isfinite(values)], (0, 1)).all():
         strays.append(STATE)
-    unreadable = int(np.count_nonzero(kinds == UNREADABLE))
-    if unreadable > counts.sum() and not stated and 10 * counts[BARE] < unreadable:
+    unread = int(np.count_nonzero(kinds == UNREADABLE))
+    if unread > counts.sum() and not stated and 10 * counts[BARE] < unread:
         values[:] = np.nan  # a column of text, in which a stray "on" or "5" is not a reading
         return {"": None}
     values[np.isin(kinds, strays)] = LOST
-    if lost := unreadable + int(counts[strays].sum()):
+    if lost := unread + int(counts[strays].sum()):
         example = part.unreadable or ("an on/off word" if strays[0] == STATE else f"one with '{names[strays[0]]}'")
         table.note(f"'{source}' has {lost:,} cell(s) that are no readings and count as missing, such as {example}")
 
@@ -203,7 +219,7 @@ def _conversion(part: Part, source: str, stated: str, values: np.ndarray, mapped
     if found is None:
         if spelling(stated) == "°" and not _ANGLE.search(name) and not mapped and np.isfinite(values).any():
             raise _unit_error(part, source, f"is in '{stated}', which could be °C or °F")
-        if stated:
+        if stated not in ("", CODE):
             table.note(f"the unit '{stated}' is not one that is converted, so its values stay as they are")
         return Conversion(1, 0, stated)
     if found.unit == "s":

@@ -13,21 +13,23 @@ from coldaisle.traces.errors import InputError
 from coldaisle.traces.importing.cells import (
     BARE,
     LOST,
-    UNREADABLE,
     AmbiguousNumberError,
     Numbers,
     is_bad_status,
     tidy,
+    unreadable,
 )
 from coldaisle.traces.importing.clock import Clock, NumberClock, TextClock
 from coldaisle.traces.importing.headers import bare_unit, is_generic, split_unit, words
+from coldaisle.traces.importing.joining import joined
 from coldaisle.traces.importing.layout import cell, find_layout, spread
-from coldaisle.traces.importing.options import MAX_POINTS, MAX_ROWS, Options
+from coldaisle.traces.importing.options import MAX_POINTS, Options
 from coldaisle.traces.importing.report import Dropped, Notes, TableReport
 from coldaisle.traces.importing.roles import Track, Value, find_tracks
 from coldaisle.traces.importing.series import Timeline
 from coldaisle.traces.importing.spool import Spool, Spooled
 from coldaisle.traces.importing.tables import Block, Table
+from coldaisle.traces.stored import MAX_ROWS
 
 
 @dataclass
@@ -56,6 +58,7 @@ class TableLog:
         self.name, self.label, self.spool = table.name, table.label, spool
         self.note = partial(notes.add, table.name)
         self.is_sheet = not table.separator
+        table = table if options.time_column else joined(table, self.note)
         self.layout = layout = find_layout(table, options.time_column)
         tracks = find_tracks(table, layout, options)
         sample = spread(table.head[layout.start :], 60)
@@ -66,8 +69,6 @@ class TableLog:
         self.tracks = [TrackLog(self, track, options) for track in tracks]
         kind = "side by side" if len(tracks) > 1 else "long" if tracks[0].points else "wide"
         self.report = TableReport(table.name, kind, None if layout.header is None else layout.header + 1)
-        if any("\ufffd" in text for row in table.head[: layout.start + 20] for text in row):
-            self.note(f"some characters are not {options.encoding}; pass --encoding, such as cp1252, to keep them")
         self._header = [words(text) for text in table.head[layout.header]] if layout.header is not None else []
         self._read(table)
 
@@ -147,13 +148,14 @@ class TrackLog:
             values, kinds = self._readings(value, block, timed, first)
             for index in value.statuses:
                 values = np.where(bad[index], LOST, values)
+                kinds = None if kinds is None else np.where(bad[index], BARE, kinds)
             for point, rows in groups:
                 part = self._parts[point][place]
                 part.values.put(part.count, values[rows])
                 if kinds is not None:
                     part.kinds.put(part.count, kinds[rows])
-                    if not part.unreadable and UNREADABLE in kinds[rows]:
-                        row = int(np.arange(len(kinds))[rows][np.argmax(kinds[rows] == UNREADABLE)])
+                    if not part.unreadable and (odd := unreadable(values[rows], kinds[rows])).any():
+                        row = int(np.arange(len(kinds))[rows][odd.argmax()])
                         where = self.table.layout.start + first + row + 1
                         part.unreadable = f"'{tidy(cells[row].as_py())[:30]}' in row {where}"
                 part.count += len(timed) if isinstance(rows, slice) else len(rows)

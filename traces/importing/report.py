@@ -41,6 +41,7 @@ class PointReport:
     period: float
     gaps: int
     change_of_value: bool
+    states: dict[str, float]  # the number for each word, if its readings are words
 
 
 @dataclass

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from coldaisle.traces.errors import InputError
-from coldaisle.traces.importing.options import MAX_ROWS
 from coldaisle.traces.importing.series import GAP_PERIODS, Profile, Series, polling_period, spacing
+from coldaisle.traces.stored import MAX_ROWS
 
 OUTAGE_PERIODS = 5  # after a silence this long, a change of value may have been missed
 MAX_JITTER = 5.0  # seconds by which a stamp may miss its grid time and still be taken as it is

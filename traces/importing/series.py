@@ -8,6 +8,7 @@ import numpy as np
 
 from coldaisle.traces.importing.cells import LOST
 from coldaisle.traces.importing.zones import newest_first
+from coldaisle.traces.units import CODE
 
 GAP_PERIODS = 1.5  # a step of more periods than this is a gap
 SLOWEST_POLL = 3600  # seconds
@@ -52,7 +53,7 @@ class Series(NamedTuple):
 
 
 class Profile(NamedTuple):
-    """How a point was logged. `on_off` points take only 0 and 1; `held` ones are logged only when they change."""
+    """How a point was logged. `on_off` points take only 0 and 1, or codes; `held` ones are logged on change."""
 
     readings: int
     missing: int
@@ -106,7 +107,7 @@ def profile(series: Series, hold: bool | None) -> Profile:
         return Profile(0, len(time), math.nan, math.nan, math.nan, 0, False, False)
     period, regular = spacing(time)
     low, high = float(values.min()), float(values.max())
-    on_off = low in (0, 1) and high in (0, 1) and bool(np.all((values == 0) | (values == 1)))
+    on_off = series.unit == CODE or ({low, high} <= {0, 1} and bool(np.all((values == 0) | (values == 1))))
     if hold is None:
         hold = not regular or _is_scheduled(values, period, on_off, len(time) <= len(series.time) / 2)
     gaps = 0 if hold else count_gaps(time, period)

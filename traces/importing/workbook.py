@@ -9,6 +9,7 @@ from datetime import timedelta
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from coldaisle.traces.errors import InputError
@@ -19,6 +20,7 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 MAX_WORKBOOK_BYTES = 1_500_000_000
 MAX_SHEET_CELLS = 60_000_000
 BLOCK_CELLS = 500_000
+CELL_BYTES, BYTES_PER_UNPACKED = 32, 3  # what reading a sheet takes, for its rectangle and for its XML
 
 
 @dataclass
@@ -62,16 +64,18 @@ def _check_workbook_size(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
             raise InputError(f"{path}: unpacks to over the limit of {MAX_WORKBOOK_BYTES / 1e9} GB; save it as CSV")
-        for member in archive.namelist():
+        for member in archive.infolist():
             with archive.open(member) as part:
-                corner = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', part.read(4096))
+                corner, cells = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', part.read(4096)), 0
             if corner:
                 columns = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(corner[1])))
-                if columns * int(corner[2]) > MAX_SHEET_CELLS:
+                if (cells := columns * int(corner[2])) > MAX_SHEET_CELLS:
                     raise InputError(
                         f"{path}: a sheet reaches cell {(corner[1] + corner[2]).decode()}, over the limit of "
                         f"{MAX_SHEET_CELLS:,} cells; delete its unused rows and columns, or save it as CSV"
                     )
+            # Calamine ends the process if it is refused memory, where NumPy raises an error. No page is touched.
+            np.empty(CELL_BYTES * cells + BYTES_PER_UNPACKED * member.file_size, np.uint8)
 
 
 def _sheet_rows(sheet: CalamineSheet) -> Iterator[Row]:

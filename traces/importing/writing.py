@@ -1,6 +1,7 @@
 """Points written to a trace, one at a time, so that memory does not grow with their number."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -32,6 +33,7 @@ class SignalWriter:
             for ahu in item.ahus or [0]:
                 self._groups.setdefault(item.signal, {}).setdefault(ahu, []).append(item)
         self._units: dict[str, str] = {}
+        self._states: dict[str, Mapping[str, float]] = {}
         self._reports: dict[str, PointReport] = {}
 
         columns = sum({item.signal: item.width or 1 for item in assignments}.values())
@@ -66,6 +68,8 @@ class SignalWriter:
                     point.release()
                 advance(1 / len(self._groups))
             written.result()
+            for signal, states in self._states.items():
+                writer.annotate(signal, "states", json.dumps(states))
         return list(self._reports.values())
 
     def _load(self, item: Assignment) -> tuple[Series, Profile]:
@@ -88,6 +92,7 @@ class SignalWriter:
             period=found.period,
             gaps=found.gaps,
             change_of_value=found.held,
+            states=dict(item.point.states(item.entry)),
         )
         if self._resample is not None:
             values = self._resample(series, found)
@@ -100,12 +105,21 @@ class SignalWriter:
             values[np.isinf(values)] = np.nan
         return values
 
+    def _check_states(self, item: Assignment, states: Mapping[str, float]) -> None:
+        if self._states.setdefault(item.signal, states) != states:
+            raise InputError(
+                f"{self._origin}: the points of '{item.signal}' number their words differently; "
+                "give each the same states in its --map entry"
+            )
+
     def _check_unit(self, item: Assignment, series: Series, found: Profile) -> None:
         """All points of a signal must agree on its unit, and for a floor's signals that is given."""
         if item.entry.signal in FLOOR_UNITS:
             self._units[item.signal] = FLOOR_UNITS[item.signal]
         if not found.readings and not series.unit:
             return
+        if states := item.point.states(item.entry):
+            self._check_states(item, states)
         wanted = self._units.setdefault(item.signal, series.unit)
         if found.readings and series.unit != wanted:
             has = f"is in '{series.stated_unit}'" if series.unit else "states no unit"
