@@ -1,6 +1,7 @@
 """MPC as a controller: estimate, solve, apply the first move, and keep learning."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -9,14 +10,15 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
+from coldaisle.controllers.adapting import PROBING_BANDS, Memory
 from coldaisle.controllers.frames import frame_of
-from coldaisle.controllers.interface import REFRESH_STEPS, Command, Controller, Info, Observation
+from coldaisle.controllers.interface import Command, Controller, Info, Observation
 from coldaisle.controllers.pid import Pid
 from coldaisle.identify import Arx
-from coldaisle.identify.arx import CAT, COMMANDS, DP, EWT, FLOOR_SIGNALS
+from coldaisle.identify.arx import CAT, COMMANDS, DP, EWT, LOAD
 from coldaisle.identify.checks import LARGEST_GROWTH, growth, signs_are_right
 from coldaisle.identify.envelope import bias_gain
-from coldaisle.identify.online import Learner, learn
+from coldaisle.identify.mixture import Mixture
 from coldaisle.mpc import Economy, Limits, Problem, Solver, Tracking
 from coldaisle.mpc.modes import Modes
 from coldaisle.mpc.prediction import Estimate, Predictor
@@ -25,14 +27,6 @@ from coldaisle.traces import Source
 # K per second at which a cold zone's aim rises to its setpoint. A closing valve gains authority, so a floor warmed
 # at full speed would overshoot toward the limit.
 WARMING = 0.2 / 60
-
-
-class Memory(NamedTuple):
-    """The latest observations, in a ring, which wait for `refresh` to learn from them."""
-
-    frames: Float[Array, "row signal ahu"]
-    place: Array
-    learner: Learner
 
 
 class MpcState(NamedTuple):
@@ -61,6 +55,10 @@ class Mpc(Controller):
     modes: Modes
     predictor: Predictor
     economy: Economy | None
+    mixture: Mixture | None
+    blended: Array  # what the mixture now adds to the model's weights
+    explores: Array  # again, when the model is stale
+    stale: Array  # as of the last refresh
     horizon: int = jax.tree.static()
     learns: bool = jax.tree.static()
 
@@ -75,23 +73,27 @@ class Mpc(Controller):
         bias_time: float,
         learns: bool,
         economy: Economy | None = None,
+        mixture: Mixture | None = None,
+        explores: bool = False,
     ) -> "Mpc":
         gain = bias_gain(model.period, bias_time)
         parts = model, objective, limits, solver, fallback, gain, Modes.of(model.layout)
-        return _prepared(Mpc(*_on_device(parts), None, _on_device(economy), horizon, learns))  # type: ignore[call-arg]
+        options = economy, mixture, np.zeros_like(model.weights), explores, False
+        return _prepared(Mpc(*_on_device(parts), None, *_on_device(options), horizon, learns))  # type: ignore[call-arg]
 
     def retuned(self, **changes: Arx | Tracking | Limits) -> "Mpc":
         """The same controller with another `model` of the same floor, `objective` or `limits`. Nothing recompiles."""
         blank: dict[str, Any] = {"predictor": None, "solver": self.solver.unprepared()}  # as `build` has them
-        blank["economy"] = self.economy and self.economy._replace(thrift=np.asarray(0.0), sag=None)
+        blank["economy"] = self.economy and self.economy._replace(thrift=None, sag=None)
+        if "model" in changes:
+            blank["blended"] = jnp.zeros_like(self.blended)
         return _prepared(replace(self, **blank | _on_device(changes)))
 
     def init(self, observation: Observation, key: Array) -> MpcState:
-        model, ahus = self.model, self.model.layout.ahus
-        frame = frame_of(self.model.layout, observation, model.centre[:, None])
+        model = self.model
+        frame = frame_of(model.layout, observation, model.centre[:, None])
         estimate = self.predictor.start(self.modes.to_modes(frame - model.centre[:, None]))
-        blank = jnp.full((REFRESH_STEPS + model.lags + 1, len(FLOOR_SIGNALS), ahus), jnp.nan, frame.dtype)
-        memory = Memory(blank, jnp.int32(0), Learner.start(model)) if self.learns else None
+        memory = Memory.start(model, key, frame.dtype) if self.learns else None
         warm = self.solver.init(self.horizon, frame[COMMANDS])
         return MpcState(estimate, frame, frame[CAT], warm, self.fallback.init(observation, key), memory)
 
@@ -102,7 +104,7 @@ class Mpc(Controller):
         estimate = self.predictor.update(state.estimate, self.modes.to_modes(frame - centre[:, None]), self.bias_gain)
         applied = frame[COMMANDS]
         lower, upper = (jnp.where(available, bound, applied) for bound in (self.limits.lower, self.limits.upper))
-        aim, setpoints = self._aims(state.aim, frame, observation)
+        aim, setpoints = self._aims(state, frame, observation)
         objective = self.objective._replace(setpoints=setpoints)
         limits = self.limits._replace(lower=lower, upper=upper)
         problem = Problem(self.modes, self.predictor, centre, estimate, objective, limits, applied, frame[EWT])
@@ -124,50 +126,48 @@ class Mpc(Controller):
             lambda: (jnp.full_like(state.fallback, jnp.nan), solution.plan[0]),
             lambda: self.fallback.step(state.fallback, observation)[:2],
         )
+        source, memory = jnp.where(trusted, Source.CONTROLLER, Source.FALLBACK), state.memory
+        if memory:
+            command += trusted * memory.dither(self.limits.rate)
+            source = jnp.where(trusted & (memory.probing > 0), Source.PROBING, source)
         command = problem.limits.enforce(command, problem.applied)
-        source = jnp.full(command.shape[1], jnp.where(trusted, Source.CONTROLLER, Source.FALLBACK), jnp.int32)
-        state = state._replace(
-            warm=warm, fallback=fallback, memory=state.memory and _remember(state.memory, observation)
-        )
-        return state, command, Info(source, solution.iterations)
+        state = state._replace(warm=warm, fallback=fallback, memory=memory and memory.remember(observation))
+        return state, command, Info(jnp.full(command.shape[1], source, jnp.int32), solution.iterations)
 
     def refresh(self, state: MpcState) -> tuple[Self, MpcState]:
-        """Learn from the steps since the last refresh. The update is kept only if the model stays fit for control."""
-        if state.memory is None:
+        """Learn, and blend the mixture for the load and water of now. A change is kept if it stays fit for control."""
+        if state.memory is None and self.mixture is None:
             return self, state
-        ring, place, learner = state.memory
-        seen = jnp.roll(ring, -place, axis=0)
-        # An observation reports the command of the step before; a model's frame holds the command that follows it.
-        model, learner = learn(self.model, learner, seen[:-1].at[:, COMMANDS].set(seen[1:, COMMANDS]))
+        memory, model, stale = (
+            state.memory.digest(self.model, self.explores) if state.memory else (None, self.model, self.stale)
+        )
+        blended = self.mixture.offset(state.frame[LOAD : EWT + 1].mean(1)) if self.mixture else self.blended
+        model = replace(model, weights=model.weights + (blended - self.blended))
         weights = model.modal_weights(self.modes.eigenvalues)
         with jax.default_matmul_precision("highest"):
             fit = (growth(weights) <= LARGEST_GROWTH) & signs_are_right(model, weights).all()
-        updated = _prepare(
-            replace(self, model=jax.tree.map(lambda new, old: jnp.where(fit, new, old), model, self.model))
-        )
+        model, blended = jax.tree.map(partial(jnp.where, fit), (model, blended), (self.model, self.blended))
+        updated = _prepare(replace(self, model=model, blended=blended, stale=stale))
         estimate = updated.predictor.take_over(state.estimate, self.predictor)
-        return updated, state._replace(estimate=estimate, memory=Memory(ring, place, learner))  # type: ignore[return-value]
+        return updated, state._replace(estimate=estimate, memory=memory)  # type: ignore[return-value]
 
-    def _aims(self, before: Array, frame: Array, observation: Observation) -> tuple[Array, Float[Array, "3 ahu"]]:
+    def _aims(self, state: MpcState, frame: Array, observation: Observation) -> tuple[Array, Float[Array, "3 ahu"]]:
         """The CAT to aim at, which rises only gently, and this step's setpoints."""
-        (dp, cat, lat), warmest = self.objective.setpoints, before + WARMING * self.model.period
+        (dp, cat, lat), before = self.objective.setpoints, state.aim
+        warmest = before + WARMING * self.model.period
         if economy := self.economy:
             ceiling = economy.ceiling(frame, observation.cat_max, self.limits.rate[1])
             aim = jnp.minimum(before + self.bias_gain * (ceiling - before), warmest)
-            dp_offset, cat_offset = economy.offsets(frame[COMMANDS])
+            room = PROBING_BANDS * (state.memory.probing > 0) if state.memory else 0
+            dp_offset, cat_offset = (
+                economy.offsets(frame[COMMANDS])
+                + room * jnp.array([[-1], [1]]) * self.objective.tracking[:2, None] ** -0.5
+            )
             return aim, jnp.stack([economy.dp - dp_offset, aim - cat_offset, lat])
         # Neighbours help a zone that is not ours to control only when it is short of pressure or too warm.
         dp = jnp.where(observation.available, dp, jnp.maximum(dp, frame[DP]))
         aim = jnp.minimum(cat, jnp.where(observation.available, warmest, frame[CAT]))
         return aim, jnp.stack([dp, aim, lat])
-
-
-def _remember(memory: Memory, observation: Observation) -> Memory:
-    seen = jnp.where(observation.available, observation.rows[: len(FLOOR_SIGNALS)], jnp.nan)
-    return memory._replace(
-        frames=jax.lax.dynamic_update_index_in_dim(memory.frames, seen, memory.place, 0, allow_negative_indices=False),
-        place=(memory.place + 1) % len(memory.frames),
-    )
 
 
 def _prepare(mpc: Mpc) -> Mpc:

@@ -33,7 +33,8 @@ def make_mpc(site: Site, model: Fit | Arx, solver: str | Solver | None = None, s
         solver = Sequential(solver)
     weights = config.tracking(site.targets, site.pid.lat_offset, limits, site.graph)
     settings = config.horizon, config.bias_time, config.learn
-    return Mpc.build(fit.model, weights, limits, solver, make_pid(site), *settings, economy)
+    explores = site.simulated if config.explore_again is None else config.explore_again
+    return Mpc.build(fit.model, weights, limits, solver, make_pid(site), *settings, economy, fit.mixture, explores)
 
 
 def approved(site: Site, model: Fit | str | Path) -> Fit:

@@ -8,7 +8,7 @@ floor, the eigenvectors of `S` split it into one small independent system per AH
 A plain ARX is the same model with hop 0 alone.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
@@ -67,6 +67,10 @@ class Arx:
             row[:, :outputs] = offset + sum(self.weights[:, k] @ past[-1 - k] for k in range(self.lags))
             past = [*past[1:], channels(self.layout, row, self.hops)]
         return deviations[self.lags :, :, :outputs] + self.centre[:outputs, None]
+
+    def forgetting(self, kept: Values) -> "Arx":
+        """The same weights, resting on that share of the evidence, so that new examples move them further."""
+        return replace(self, information=self.information * kept, examples=self.examples * kept)
 
     def modal_weights(self, eigenvalues: Values) -> Float[jax.Array, "mode output lag signal"]:
         """The weights of the independent system that each eigenvector of the floor obeys."""

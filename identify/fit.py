@@ -1,6 +1,7 @@
 """From a trace to a checked model: the floor's neighbourhood ARX, or a plain ARX of any named signals."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from coldaisle.identify.arx import FLOOR_SIGNALS, Arx
 from coldaisle.identify.checks import refusals
 from coldaisle.identify.envelope import Envelope, measure
 from coldaisle.identify.least_squares import LeastSquares
+from coldaisle.identify.mixture import Mixture, fit_mixture
 from coldaisle.identify.recording import Recording
 from coldaisle.identify.scoring import Score, score_rows
 from coldaisle.traces import InputError, Trace
@@ -34,6 +36,7 @@ class Fit(NamedTuple):
     refusals: list[str]  # why it must not control a floor; empty if it may
     spikes: int = 0  # stray readings that were left out
     envelope: Envelope | None = None  # of a floor's model
+    mixture: Mixture | None = None  # if held-out error says that it helps
 
     @staticmethod
     def unscored(model: Arx) -> "Fit":
@@ -128,8 +131,14 @@ def _fit(problem: LeastSquares) -> Fit:
                 f"{trace.origin}: only {examples:.0f} examples of {name} have {problem.lags + 1} complete, evenly "
                 "spaced rows; record for longer, leave out empty signals, or import again with --period"
             )
-    split = problem.recording.split(TRAINING_SHARE, rows)
-    envelope = measure(problem.solve(), problem.recording, split) if problem.recording.layout else None
+    recording, trained = problem.recording, problem.solve()
+    split = recording.split(TRAINING_SHARE, rows)
     problem.add(max(split - problem.lags, 0), rows)
     model = problem.solve()
-    return Fit(model, held_out, refusals(model, held_out), len(problem.recording.spikes), envelope)
+    fit = Fit(model, held_out, refusals(model, held_out), len(recording.spikes))
+    if recording.layout is None:
+        return fit
+    mixture = None if fit.refusals else fit_mixture(recording, split, trained, model)
+    if mixture and any(refusals(replace(model, weights=model.weights + offset)) for offset in mixture.offsets):
+        mixture = None
+    return fit._replace(envelope=measure(trained, recording, split), mixture=mixture)

@@ -1,4 +1,4 @@
-"""Learning during control: recursive least squares in information form, on surprising examples only."""
+"""Learning during control: recursive least squares in information form, on telling examples only."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from coldaisle.identify.arx import COMMANDS, Arx, channels
 from coldaisle.identify.groups import fill
 
 SURPRISE = 2.0  # training sigmas
+LEAST_MOVE = 0.015  # of full scale in one step
 MEAN_MEMORY = 360.0  # examples; about as long as an exploration
 
 
@@ -41,8 +42,12 @@ def recursive_update(
     return information, scale * jax.scipy.linalg.cho_solve(factor, scale * moment)
 
 
-def learn(model: Arx, learner: Learner, frames: Float[Array, "row signal ahu"]) -> tuple[Arx, Learner]:
-    """Update `model` on consecutive rows (NaN where missing), using only examples that it misses by two sigma."""
+def learn(
+    model: Arx, learner: Learner, frames: Float[Array, "row signal ahu"], everything: Array | bool = False
+) -> tuple[Arx, Learner]:
+    """Update `model` on consecutive rows (NaN where missing): on `everything`, or on the examples that it misses by two
+    sigma after a real move. In steady running the commands only echo the sensors' noise, which teaches wrong gains.
+    """
     (outputs, slots), lags = model.predictors.shape, model.lags
     rows, used = len(frames) - lags, model.predictors >= 0
     present = (model.predictors.ravel() == jnp.arange(len(model.signals))[:, None]).any(1)
@@ -58,11 +63,25 @@ def learn(model: Arx, learner: Learner, frames: Float[Array, "row signal ahu"]) 
     means = learner.means + departure / jnp.maximum(examples, 1)[:, None]
     centred = (table - means).transpose(1, 2, 0, 3).reshape(outputs, lags * slots + 1, -1)
 
-    places = jax.nn.one_hot(model.predictors, model.weights.shape[2])  # unused slots match no channel
-    weights = (model.weights[:, :, None] * places[:, None]).sum(-1).reshape(outputs, -1)
-    errors = centred[:, -1] - (weights[..., None] * centred[:, :-1]).sum(1)
-    use = good.swapaxes(0, 1).reshape(outputs, -1) & (abs(errors) > SURPRISE * model.sigma[:, None])
+    errors, moves = _errors(model, centred), (abs(jnp.diff(frames[:, COMMANDS], axis=0)) > LEAST_MOVE).any(1)
+    moved = jnp.stack([moves[k : k + rows] for k in range(max(lags - 1, 1))]).any(0).ravel()
+    telling = everything | (moved & (abs(errors) > SURPRISE * model.sigma[:, None]))
+    use = good.swapaxes(0, 1).reshape(outputs, -1) & telling
     information, change = jax.vmap(recursive_update)(model.information, centred[:, :-1], errors, use)
-    learned = model.weights + (change.reshape(outputs, lags, slots, 1) * places[:, None]).sum(2)
+    learned = model.weights + (change.reshape(outputs, lags, slots, 1) * _places(model)[:, None]).sum(2)
     updated = replace(model, weights=learned, information=information, examples=model.examples + use.sum(1))
     return updated, Learner(means, examples)
+
+
+def drift(model: Arx, change: Float[Array, "output feature+1 ahu"]) -> Float[Array, " output"]:
+    """How much of a `change` of the learner's means the model does not explain: an RMS over the floor, in sigmas."""
+    return jnp.sqrt((_errors(model, change) ** 2).mean(1)) / jnp.maximum(model.sigma, 1e-6)
+
+
+def _places(model: Arx) -> Float[Array, "output slot channel"]:
+    return jax.nn.one_hot(model.predictors, model.weights.shape[2])  # unused slots match no channel
+
+
+def _errors(model: Arx, table: Float[Array, "output feature+1 example"]) -> Float[Array, "output example"]:
+    weights = (model.weights[:, :, None] * _places(model)[:, None]).sum(-1).reshape(len(table), -1)
+    return table[:, -1] - (weights[..., None] * table[:, :-1]).sum(1)

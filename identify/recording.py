@@ -43,6 +43,7 @@ class Recording:
     layout: Layout | None = None
     where: dict[str, float] = field(default_factory=dict)
     managed_only: bool = False  # leave out AHUs that ran under their own loops beside a pilot group
+    only: np.ndarray | None = None  # which rows to use, if not all
     spikes: set[tuple[int, int]] = field(default_factory=set)  # (row, output) of readings that were left out
 
     @staticmethod
@@ -95,6 +96,8 @@ class Recording:
 
     def _selected(self, rows: slice) -> Bool[np.ndarray, "row 1 ahu"]:
         selected = np.ones((rows.stop - rows.start, 1, 1), bool)
+        if self.only is not None:
+            selected[:, 0, 0] = self.only[rows]
         for name, value in self.where.items():
             selected = selected & np.isclose(self.trace.signals[name][rows], value).reshape(len(selected), 1, -1)
         return selected

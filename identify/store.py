@@ -10,6 +10,7 @@ from coldaisle.identify.arx import Arx
 from coldaisle.identify.checks import refusals
 from coldaisle.identify.envelope import Envelope
 from coldaisle.identify.fit import Fit
+from coldaisle.identify.mixture import Mixture
 from coldaisle.identify.scoring import Score
 from coldaisle.traces.files import create_hdf5, open_hdf5, replacing
 from coldaisle.twin.layout import Layout
@@ -25,10 +26,9 @@ def write_model(fit: Fit, path: str | Path, *, force: bool = False) -> None:
         file.attrs["held_out"] = json.dumps(fit.held_out._asdict())
         for name in ARRAYS:
             file[name] = getattr(model, name)
-        for name, array in model.layout._asdict().items():
-            file[f"layout/{name}"] = array
-        for name, array in (fit.envelope._asdict() if fit.envelope else {}).items():
-            file[f"envelope/{name}"] = array
+        for group, part in {"layout": model.layout, "envelope": fit.envelope, "mixture": fit.mixture}.items():
+            for name, array in (part._asdict() if part else {}).items():
+                file[f"{group}/{name}"] = array
 
 
 def read_model(path: str | Path) -> Fit:
@@ -48,12 +48,14 @@ def read_model(path: str | Path) -> Fit:
         )
         held_out = Score(rmse, no_change, stored["windows"])
         fit = Fit(model, held_out, refusals(model, held_out), int(file.attrs["spikes"]))
-        if "envelope" not in file:
-            return fit
-        envelope = Envelope._make(file["envelope"][name][()] for name in Envelope._fields)
-        if any(a.shape != b.shape or np.isnan(a).any() for a, b in zip(envelope, fit.trusted, strict=True)):
-            raise ValueError("the envelope has the wrong shape, or a gap")
-        return fit._replace(envelope=envelope)
+        shapes = {"envelope": [x.shape for x in fit.trusted], "mixture": [(4, *model.weights.shape), (2,), (2,)]}
+        for group, kind in (("envelope", Envelope), ("mixture", Mixture)):
+            if group in file:
+                part = kind._make(file[group][name][()] for name in kind._fields)
+                if [x.shape for x in part] != shapes[group] or any(np.isnan(x).any() for x in part):
+                    raise ValueError(f"the {group} has the wrong shape, or a gap")
+                fit = fit._replace(**{group: part})
+        return fit
 
 
 def _check_shapes(model: Arx) -> None:

@@ -37,6 +37,7 @@ class MpcConfig(Section):
     valve_evenness: float = Field(10.0, ge=0)
     bias_time: float = Field(150.0, gt=0, description="s over which the model's recent error is averaged")
     learn: bool = Field(True, description="update the model during control")
+    explore_again: bool | None = Field(None, description="when the model is stale; by default only if simulated")
 
     def tracking(self, targets: Targets, lat_offset: float, limits: Limits, layout: Layout) -> Tracking:
         temperature = targets.cat_band**-2

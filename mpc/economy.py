@@ -47,7 +47,7 @@ class Economy(NamedTuple):
     dp: Values  # the limit and its margin
     cat: Values  # the limit, less the margin for tracking
     bounds: Bounds | None  # the shield's, if there is one
-    thrift: Values = 0.0
+    thrift: Values = None
     sag: Float[Values, "2 2"] | None = None  # DP and CAT, per kW of marginal power of the fan and of the valve
 
     def prepare(self, modes: Modes, predictor: Predictor, weights: Tracking) -> "Economy":
