@@ -1,0 +1,54 @@
+"""The three baselines, each tuned for the very floor that it is judged on, though on other seeds."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from coldaisle.bench.yardsticks.floors import TUNING_SEEDS
+from coldaisle.bench.yardsticks.runs import WIDTH, Figures, changed, sweep
+from coldaisle.bench.yardsticks.tuning import Knob, Settings, search, trim
+from coldaisle.controllers import Controller, PidConfig
+from coldaisle.controllers.yardsticks import CatPi, TrimRespond
+from coldaisle.hil import Site
+
+BUILDERS: dict[str, Callable[..., Controller]] = {
+    "pid": PidConfig.build,
+    "cat-pi": CatPi.build,
+    "trim-respond": TrimRespond.build,
+}
+FANS = Knob("fan_gain", 2e-4, 0.02), Knob("fan_integral_time", 1, 100), Knob("balance_time", 1e3, 1e6)
+VALVES = Knob("valve_gain", 0.004, 0.2), Knob("valve_integral_time", 10, 300)
+GAINS = {
+    "pid": (*FANS, *VALVES),
+    "cat-pi": (*FANS, Knob("cat_gain", 0.01, 0.5), Knob("cat_integral_time", 50, 1500)),
+    "trim-respond": (
+        *FANS,
+        *VALVES,
+        Knob("trim_time", 30, 300),
+        Knob("lat_trim", 0.003, 0.1),
+        Knob("dp_trim", 0.001, 0.1),
+        Knob("respond", 1.2, 6),
+    ),
+}
+
+
+def baseline(site: Site, name: str, settings: Settings) -> Controller:
+    """A baseline with these `[pid]` keys. It has no guard, which would hold it back from the limits."""
+    config = changed(site, "pid", **settings).pid
+    return BUILDERS[name](config, site.targets, site.limits.build(site.ahus), site.graph, site.period)
+
+
+def try_baseline(site: Site, name: str, hours: float, settings: Sequence[Settings], seeds: Sequence[int]) -> Figures:
+    return sweep(site, [baseline(site, name, each) for each in settings], seeds, hours)
+
+
+def tune_baseline(site: Site, name: str, hours: float = 24, generations: int = 20) -> Settings:
+    """The `[pid]` keys of least floor cost: gains and setpoints together, then the setpoints onto the budget."""
+    targets, offset = site.targets, site.pid.lat_offset
+    pressure = Knob("dp_setpoint", targets.dp_limit, targets.dp_limit + 1, proportional=False)
+    warmth = Knob("cat_setpoint", targets.cat_limit - 1.2, targets.cat_limit, proportional=False)
+    offsets = Knob("lat_offset", offset - 0.5, offset + 2, proportional=False)
+    setpoints = {"pid": [offsets], "cat-pi": [warmth], "trim-respond": [warmth, offsets]}[name]
+    trial = partial(try_baseline, site, name, hours)
+    found = search(trial, [*GAINS[name], pressure, *setpoints], TUNING_SEEDS, generations)
+    sweeps = [(pressure, 0.3), (setpoints[0], 0.4), (pressure, 0.05), (setpoints[0], 0.05)]
+    return trim(trial, found, sweeps, TUNING_SEEDS, WIDTH // len(TUNING_SEEDS))

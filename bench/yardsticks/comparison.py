@@ -1,0 +1,141 @@
+"""Every controller on the same floors and seeds, each as well tuned as it can be, and their savings with intervals."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from coldaisle.bench.oracle import oracle
+from coldaisle.bench.yardsticks.baselines import BUILDERS, try_baseline, tune_baseline
+from coldaisle.bench.yardsticks.floors import RISK_BUDGET, TUNING_SEEDS
+from coldaisle.bench.yardsticks.runs import Figures, changed, in_parallel, judge, record
+from coldaisle.bench.yardsticks.tuning import Knob, Settings, trim
+from coldaisle.hil import Site, make_controller
+from coldaisle.identify import Fit, fit_floor
+
+EXPLORATION_HOURS = 3.0
+PAST = 1000  # added to a run's seed, for the data that its model is learned from
+# The default LAT offset puts PID's warmest CAT at the target when the water is at 20 °C. These floors have 20.5.
+UNTUNED = {"lat_offset": 3.8}
+DP_MARGIN, CAT_MARGIN = Knob("dp_margin", -1, 5, proportional=False), Knob("cat_margin", -2, 10, proportional=False)
+SHOWN = "mean_cat", "max_cat", "fan_travel", "valve_travel", "fallback_share"
+
+
+class Effort(NamedTuple):
+    hours: float = 24.0  # of each run, after its warm-up
+    generations: int = 16  # of a baseline's search
+    margins: int = 4  # values in each sweep of a margin of economic MPC
+    iterations: int = 80  # of the oracle
+
+
+class Entry(NamedTuple):
+    """One controller on one floor: its figures by seed, and what it was tuned to."""
+
+    figures: Figures
+    settings: Settings
+
+
+def explored(site: Site, seed: int) -> Fit:
+    """The model that commissioning would have left before the run with this seed."""
+    trace = record(site, make_controller(site, "explore"), seed + PAST, EXPLORATION_HOURS, warm_up=0)
+    return fit_floor(trace, site.graph, site.period)
+
+
+def run_mpc(site: Site, seeds: Sequence[int], hours: float, fit: Fit | None = None, **settings: Any) -> Figures:
+    """MPC as it is shipped, behind its shield, with these `[mpc]` keys. Without `fit`, each seed explores anew."""
+    site = changed(site, "mpc", **settings)
+    runs = (record(site, make_controller(site, "mpc", fit or explored(site, seed)), seed, hours) for seed in seeds)
+    return judge(site, runs)
+
+
+def _baseline(name: str, site: Site, seeds: Sequence[int], effort: Effort, settings: Settings | None = None) -> Entry:
+    settings = settings or tune_baseline(site, name, effort.hours, effort.generations)
+    figures = try_baseline(site, name, effort.hours, [settings], seeds)
+    return Entry({key: x[0] for key, x in figures.items()}, settings)
+
+
+def _mpc(objective: str, site: Site, seeds: Sequence[int], effort: Effort) -> Entry:
+    return Entry(run_mpc(site, seeds, effort.hours, objective=objective), {})
+
+
+def _tuned_economic(site: Site, seeds: Sequence[int], effort: Effort) -> Entry:
+    """The floor is explored once, and the two margins are trimmed for that model on one tuning seed."""
+    run = partial(run_mpc, site, hours=effort.hours, fit=explored(site, TUNING_SEEDS[0]), objective="economic")
+
+    def trial(settings: Sequence[Settings], seeds: Sequence[int]) -> Figures:
+        runs = [run(seeds, **each) for each in settings]
+        return {key: np.stack([figures[key] for figures in runs]) for key in runs[0]}
+
+    defaults = {knob.key: getattr(site.mpc, knob.key) for knob in (DP_MARGIN, CAT_MARGIN)}
+    sweeps = [(DP_MARGIN, 0.5), (CAT_MARGIN, 0.7), (CAT_MARGIN, 0.15), (DP_MARGIN, 0.1)]
+    settings = trim(trial, defaults, sweeps, TUNING_SEEDS[:1], effort.margins)
+    return Entry(run(seeds, **settings), settings)
+
+
+def _oracle(site: Site, seeds: Sequence[int], effort: Effort) -> Entry:
+    runs = (record(site, oracle(site, seed, effort.hours, effort.iterations), seed, effort.hours) for seed in seeds)
+    return Entry(judge(site, runs), {})
+
+
+CONTENDERS: dict[str, Callable[[Site, Sequence[int], Effort], Entry]] = {
+    "untuned-pid": partial(_baseline, "pid", settings=UNTUNED),
+    **{name: partial(_baseline, name) for name in BUILDERS},
+    "tracking": partial(_mpc, "tracking"),
+    "default-economic": partial(_mpc, "economic"),
+    "economic": _tuned_economic,
+    "oracle": _oracle,
+}
+
+
+def compare(
+    sites: Mapping[str, Site],
+    seeds: Sequence[int],
+    effort: Effort,
+    names: Iterable[str] = CONTENDERS,
+    advance: Callable[[float], None] = lambda entries: None,
+) -> dict[str, dict[str, Entry]]:
+    """The entries by contender, then floor. Each stands alone, so one contender can be run again without the others."""
+    names = tuple(names)
+    jobs = {(name, floor): partial(CONTENDERS[name], sites[floor], seeds, effort) for floor in sites for name in names}
+    entries = in_parallel(jobs, advance)
+    return {name: {floor: entries[name, floor] for floor in sites} for name in names}
+
+
+def interval(values: np.ndarray) -> dict[str, float]:
+    """The mean over seeds, and half the width of its 95 % interval.
+
+    >>> {key: round(x, 2) for key, x in interval(np.array([1.0, 2, 3, 4, 5])).items()}
+    {'mean': 3.0, 'within': 1.96}
+    """
+    within = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values) if len(values) > 1 else np.nan
+    return {"mean": float(values.mean()), "within": float(within)}
+
+
+def standings(entries: Mapping[str, Mapping[str, Entry]]) -> dict[str, dict[str, Any]]:
+    """Each contender's figures per floor and day. Savings are paired, seed by seed; "pid" and "oracle" must be there."""
+
+    def pooled(name: str, key: str) -> np.ndarray:
+        return np.mean([entry.figures[key] for entry in entries[name].values()], 0)
+
+    def saving(name: str, key: str = "cost", against: str = "pid") -> np.ndarray:
+        return 1 - pooled(name, key) / pooled(against, key)
+
+    def on_floor(name: str, floor: str) -> dict[str, Any]:
+        figures, settings = entries[name][floor]
+        risks = {key: float((24 * figures[key] / figures["hours"]).mean()) for key in RISK_BUDGET}
+        return {"saving": interval(1 - figures["cost"] / entries["pid"][floor].figures["cost"]), **risks, **settings}
+
+    return {
+        name: {
+            **{k: interval(24 * pooled(name, k) / pooled(name, "hours")) for k in ("cost", "total_cost", *RISK_BUDGET)},
+            **{key: float(pooled(name, key).mean()) for key in SHOWN},
+            "saving": interval(saving(name)),
+            "total_saving": interval(saving(name, "total_cost")),
+            "saving_against": {other: interval(saving(name, against=other)) for other in entries if other != name},
+            "share_of_oracle": interval(saving(name) / saving("oracle")),
+            "floors": {floor: on_floor(name, floor) for floor in floors},
+        }
+        for name, floors in entries.items()
+    }
