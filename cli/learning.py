@@ -1,7 +1,121 @@
 """Commands for reinforcement learning."""
 
+import sys
 from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
 
-COMMANDS: list[Callable[..., None]] = []
-BENCHMARKS: list[Callable[..., None]] = []
-PAPERS: list[Callable[..., None]] = []
+from typer import Argument, Exit, Option
+
+from coldaisle.cli import options as opt
+from coldaisle.cli.common import Force, Json, emit, progress
+from coldaisle.cli.learning_views import reproduction, training_views
+from coldaisle.cli.speed import Peers, measure
+
+Preset = Annotated[
+    Literal["fast", "paper"],
+    Option(case_sensitive=False, help="SAC's settings. The paper's take about 100 times as long for a step."),
+]
+
+
+def train(
+    out: Annotated[Path, Option(metavar="POLICY", help="The policy to write. It is also the checkpoint.")],
+    site: Annotated[
+        Path | None, Argument(metavar="[SITE]", help="Train on this site's twin; without it, on the single zone.")
+    ] = None,
+    objective: Annotated[
+        Literal["paper", "energy", "price"],
+        Option(case_sensitive=False, help="Energy and the setpoints, energy alone, or the zone's time-of-use cost."),
+    ] = "paper",
+    steps: Annotated[int, Option(metavar="N", help="Steps of the plant, in all.")] = 150_000,
+    settings: Preset = "fast",
+    shield: Annotated[
+        Literal["ours", "paper", "none"], Option(case_sensitive=False, help="The paper's filter is for the zone.")
+    ] = "ours",
+    model: Annotated[
+        Path | None, Option("--model", metavar="MODEL", help="For a floor's shield; fitted to the twin unless given.")
+    ] = None,
+    uncertainty: Annotated[
+        Literal["paper", "wide"] | None,
+        Option(case_sensitive=False, help="The zone's days: wide adds 15 % parameter errors and 40 % load steps."),
+    ] = None,
+    price: Annotated[
+        list[float] | None, Option(metavar="X", help="Repeat it to divide the zone's day into equal parts.")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Carry on from POLICY, up to --steps.")] = False,
+    seed: opt.Seed = 0,
+    device: opt.Device = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Train a policy with soft actor-critic, behind the shield. No device is touched.
+
+    Example: coldaisle train site.toml --out policy.h5
+    """
+    from coldaisle import hil
+    from coldaisle.bench import rl
+
+    used = hil.configure(device)
+    try:
+        with progress("Training", steps) as advance:
+            result = rl.train(
+                out,
+                hil.load_site(site) if site else None,
+                objective=objective,
+                steps=steps,
+                settings=settings,
+                shield=shield,
+                model=model,
+                uncertainty=uncertainty,
+                prices=price or None,
+                seed=seed,
+                resume=resume,
+                force=force,
+                advance=advance,
+            )
+    except KeyboardInterrupt:
+        advice = "Run the same command with --resume, and without --force, to carry on." if out.exists() else ""
+        print(f"Interrupted. {advice or 'Nothing was saved yet.'}", file=sys.stderr)
+        raise Exit(1) from None
+    emit(as_json, result | {"device": used}, *training_views(result), f"Wrote {out}. Computed on {used}.")
+
+
+def reproduce_safe_rl(
+    quick: Annotated[bool, Option("--quick", help="Train for less long; it takes about a minute.")] = False,
+    seeds: Annotated[int, Option(min=1, max=100, metavar="N", help="Training runs for each row.")] = 5,
+    steps: Annotated[int | None, Option(min=1, metavar="N", help="Of each run; 150,000 unless given.")] = None,
+    settings: Preset = "fast",
+    seed: opt.Seed = 0,
+    device: opt.Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """SAC with a reachability filter on one zone: the paper's results, its filter and our shield.
+
+    Example: coldaisle reproduce safe-rl --quick
+    """
+    from coldaisle.bench.rl import paper
+    from coldaisle.hil import configure
+
+    used = configure(device)
+    with progress("Training", 1) as advance:
+        result = paper.reproduce_safe_rl(quick, seeds, steps, settings, seed, advance)
+    emit(as_json, result | {"device": used}, *reproduction(result))
+
+
+def bench_sac(
+    seconds: Annotated[float, Option(min=1, max=36_000, metavar="S", help="The longest that one run may take.")] = 50,
+    peers: Peers = True,
+    seed: opt.Seed = 0,
+    device: opt.Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """A step of training at the paper's settings, and the time to its return, beside Stable-Baselines3 and SBX.
+
+    Example: coldaisle bench sac --no-peers
+    """
+    measure("sac", device, as_json, peers=peers, seconds=seconds, seed=seed % 2**31)
+
+
+COMMANDS: list[Callable[..., None]] = [train]
+BENCHMARKS: list[Callable[..., None]] = [bench_sac]
+PAPERS: list[Callable[..., None]] = [reproduce_safe_rl]

@@ -1,0 +1,158 @@
+"""The zone and the floor as tasks, for our SAC and for Gymnasium alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from coldaisle.bench.workload import exploration
+from coldaisle.controllers import Controller, Floor, Observation, Pid, see, settled
+from coldaisle.controllers.explore import Relay
+from coldaisle.controllers.sac.policies import FLOOR_FEATURES, ZONE_FEATURES, FloorView, zone_features
+from coldaisle.controllers.sac.training import Outcome
+from coldaisle.controllers.zone import Objective, PaperFilter, ZoneFilter, ZoneShield
+from coldaisle.controllers.zone.objective import PER_KELVIN, PER_VIOLATION, TARIFF
+from coldaisle.hil import Site, make_controller, make_pid
+from coldaisle.identify import Fit, fit_floor
+from coldaisle.traces import InputError
+from coldaisle.traces.series import DAY
+from coldaisle.twin import Twin
+from coldaisle.twin.zone import KWH_PER_KW, STEPS, UNCERTAINTIES, Day, Uncertainty, Zone, ZoneState
+
+EXPLORING_HOURS = 3
+SHIELDS = ("ours", "paper", "none")
+# Per share of full power, per K off target, per Pa off target, per squared action, and per step beyond a limit.
+FLOOR_WEIGHTS = {
+    "paper": (0.4, 2 * PER_KELVIN, PER_KELVIN / 2, 0.01, PER_VIOLATION / 5),
+    "energy": (1.0, 0.0, 0.0, 0.01, PER_VIOLATION / 5),
+}
+Model = Fit | str | Path | None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ZoneTask:
+    """A day of the single zone, for one agent."""
+
+    zone: Zone
+    uncertainty: Uncertainty
+    objective: Objective
+    shape: tuple[int, int, int] = jax.tree.static()
+    steps: int = jax.tree.static(default=STEPS)
+
+    @staticmethod
+    def build(
+        objective: str = "paper",
+        uncertainty: str | Uncertainty = "paper",
+        prices: Sequence[float] = TARIFF,
+        zone: Zone | None = None,
+    ) -> "ZoneTask":
+        if isinstance(uncertainty, str):
+            if uncertainty not in UNCERTAINTIES:
+                raise InputError(f"there is no uncertainty '{uncertainty}'; choose from {', '.join(UNCERTAINTIES)}")
+            uncertainty = UNCERTAINTIES[uncertainty]
+        goal = Objective.named(objective, prices)
+        return ZoneTask(zone or Zone(), uncertainty, goal, (1, ZONE_FEATURES[objective], 1))
+
+    def shield(self, name: str = "ours") -> ZoneFilter | None:
+        if name not in SHIELDS:
+            raise InputError(f"there is no shield '{name}'; choose from {', '.join(SHIELDS)}")
+        return {"ours": ZoneShield.build(self.zone, self.uncertainty), "paper": PaperFilter(self.zone)}.get(name)  # type: ignore[return-value]
+
+    def reset(self, key: Array) -> tuple[Day, ZoneState]:
+        day = self.zone.day(self.uncertainty, key)
+        return day, day.init()
+
+    def features(self, state: tuple[Day, ZoneState]) -> Array:
+        return zone_features(Day.read(*state), self.shape[1])[None]
+
+    def step(self, state: tuple[Day, ZoneState], action: Array) -> tuple[tuple[Day, ZoneState], Outcome]:
+        now = Day.step(*state, action[0, 0])
+        reward = self.objective.reward(self.zone, now.temperature, now.power, state[1].step)
+        outcome = reward, self.zone.violates(now.temperature), now.power * KWH_PER_KW
+        return (state[0], now), Outcome._make(x[None] for x in outcome)
+
+    def watch(self, shield: ZoneFilter, state: tuple[Day, ZoneState]) -> None:
+        return None
+
+    def screen(self, shield: ZoneFilter, memory: None, state: Any, action: Array) -> tuple[None, Array, Array]:
+        action, source = shield.filter(Day.read(*state), action[0, 0])
+        return None, action[None, None], source[None]
+
+
+class FloorEpisode(NamedTuple):
+    floor: Floor
+    now: Observation
+    before: Observation
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class FloorTask:
+    """Some hours of a site's twin, from a random time of day at which PID has settled it. Each AHU is an agent."""
+
+    twin: Twin
+    pid: Pid
+    view: FloorView
+    weights: np.ndarray
+    cat_limit: float
+    dp_limit: float
+    pumping: float
+    full_power: float
+    shape: tuple[int, int, int] = jax.tree.static()
+    steps: int = jax.tree.static()
+
+    @staticmethod
+    def build(site: Site, objective: str = "paper", hours: float = 1.0) -> "FloorTask":
+        if objective not in FLOOR_WEIGHTS:
+            raise InputError(
+                f"a floor has no objective '{objective}'; choose from {', '.join(FLOOR_WEIGHTS)}. "
+                "Its air holds minutes of heat, too little to follow a price"
+            )
+        costs, targets = site.costs, site.targets
+        view = FloorView.build(site.limits.build(site.ahus), targets, site.graph)
+        parts = site.build_twin(), make_pid(site), view, np.float32(FLOOR_WEIGHTS[objective])
+        full_power = costs.fan_power + costs.pumping * costs.water_flow or 1.0
+        numbers = targets.cat_limit, targets.dp_limit, costs.pumping, full_power
+        return FloorTask(*parts, *numbers, (site.ahus, FLOOR_FEATURES, 2), site.steps(hours, "hours"))
+
+    def reset(self, key: Array) -> FloorEpisode:
+        seed, moment = jax.random.randint(key, (2,), 0, jnp.array([2**31 - 1, DAY], jnp.int32))
+        floor = settled(self.twin, self.pid, seed, moment // self.twin.period)
+        return FloorEpisode(floor, *[see(self.twin, floor)] * 2)
+
+    def features(self, state: FloorEpisode) -> Array:
+        return self.view.features(state.now, state.before)
+
+    def step(self, state: FloorEpisode, action: Array) -> tuple[FloorEpisode, Outcome]:
+        """An AHU's reward counts its neighbours' costs too, or it would leave the work to them."""
+        view, applied = self.view, state.floor.applied
+        command = jnp.where(state.now.available, view.command(action, applied), applied)
+        floor = Floor(self.twin.step(state.floor.twin, command), command)
+        true, (fan_power, water) = floor.twin.floor, floor.twin.meters
+        power, hot = fan_power + self.pumping * water, true.cat > self.cat_limit
+        beyond = hot + jax.nn.relu(true.cat - self.cat_limit) / 5 + jax.nn.relu(self.dp_limit - true.dp) / 5
+        moves = (((command - applied) / view.limits.rate) ** 2).sum(0)
+        terms = jnp.stack([power / self.full_power, abs(true.cat - view.cat), abs(true.dp - view.dp), moves, beyond])
+        cost = (self.weights[:, None] * terms).sum(0)
+        outcome = Outcome(-(cost + view.layout.contrast(cost) / 2), hot, power * self.twin.period / 3600)
+        return FloorEpisode(floor, see(self.twin, floor), state.now), outcome
+
+    def watch(self, shield: Controller, state: FloorEpisode) -> Any:
+        return shield.init(state.now, jax.random.key(0))
+
+    def screen(self, shield: Any, memory: Any, state: FloorEpisode, action: Array) -> tuple[Any, Array, Array]:
+        applied = state.floor.applied
+        memory, command, info = replace(shield, inner=Relay(self.view.command(action, applied))).step(memory, state.now)
+        return memory, jnp.clip((command - applied) / self.view.limits.rate, -1, 1).T, info.source
+
+
+def floor_shield(site: Site, model: Model = None) -> Controller:
+    """The site's shield around a relay. Without a model, one is fitted to an exploration of the twin."""
+    model = model or fit_floor(exploration(site, EXPLORING_HOURS), site.graph, site.period)
+    return make_controller(site, Relay(jnp.zeros((2, site.ahus))), model=model)

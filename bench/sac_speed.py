@@ -1,0 +1,132 @@
+"""`bench sac`: training on the shielded single zone, beside Stable-Baselines3 and SBX."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from time import perf_counter
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+
+from coldaisle.bench.rl import ZoneTask
+from coldaisle.bench.timing import Result, machine, peer, spread
+from coldaisle.controllers.sac import Settings
+from coldaisle.controllers.sac.networks import best_action
+from coldaisle.controllers.sac.training import Training, trainer
+from coldaisle.twin.zone import STEPS
+
+TARGET = -24.3  # the return at which the paper's training ends
+LAP = 8 * STEPS  # steps between two scorings, which are not on the clock
+TRIALS = 32
+PEERS = ("stable_baselines3", "sbx")
+Policy = Callable[[np.ndarray], Any]
+
+
+def bench_sac(peers: bool = True, seconds: float = 50.0, seed: int = 0) -> Result:
+    """Seconds for a step and its update at the paper's settings, and until the policy returns `TARGET`.
+
+    Every implementation runs with both settings. Its clock includes compiling, and it stops after `seconds`.
+    """
+    rivals = {name: partial(_theirs, peer(name)) for name in PEERS * peers}
+    learners: dict[str, Callable[..., Iterator[Policy]]] = {"ours": _ours, **rivals}
+    score = _scorer(seed)
+    paper, fast = (
+        {name: _race(learner(Settings.named(preset), seed), score, seconds) for name, learner in learners.items()}
+        for preset in ("paper", "fast")
+    )
+    result = {**machine(), "target_return": TARGET, **paper.pop("ours"), "fast": fast.pop("ours")}
+    if not peers:
+        return result
+    for ours, theirs in ((result, paper), (result["fast"], fast)):
+        speedup = min(x["median_seconds"] for x in theirs.values()) / ours["median_seconds"]
+        ours |= {"peers": theirs, "median_speedup": speedup}
+    if result["fast"]["reached"]:  # a peer that never got there would have taken longer still
+        result["fast"] |= {
+            f"times_sooner_than_peers_at_{name}_settings": min(x["seconds"] for x in theirs.values())
+            / result["fast"]["seconds"]
+            for name, theirs in (("paper", paper), ("equal", fast))
+        }
+    return result
+
+
+def _race(laps: Iterator[Policy], score: Callable[[Policy], float], limit: float) -> Result:
+    """Three laps at least, so that some are free of compiling."""
+    times: list[float] = []
+    returns: list[float] = []
+    while len(times) < 3 or (max(returns) < TARGET and sum(times) < limit):
+        began = perf_counter()
+        policy = next(laps)
+        times.append(perf_counter() - began)
+        returns.append(score(policy))
+    count = next((i + 1 for i, x in enumerate(returns) if x >= TARGET), len(times))
+    figures = spread(x / LAP for x in times[1:])
+    return figures | {
+        "compile_seconds": max(times[0] - LAP * figures["median_seconds"], 0),
+        "steps_per_second": 1 / figures["median_seconds"],
+        "reached": returns[count - 1] >= TARGET,
+        "seconds": sum(times[:count]),
+        "steps": LAP * count,
+        "return": returns[count - 1],
+    }
+
+
+def _scorer(seed: int) -> Callable[[Policy], float]:
+    """The mean return of a policy's best actions, on the same unseen days for everyone."""
+    task = ZoneTask.build()
+    start = jax.jit(jax.vmap(task.reset))(jax.random.split(jax.random.key(~seed), TRIALS))
+    features = jax.jit(jax.vmap(lambda state: task.features(state)[0]))
+    step = jax.jit(jax.vmap(lambda state, action: task.step(state, task.screen(task.shield(), None, state, action)[1])))  # type: ignore[arg-type]
+
+    def score(policy: Policy) -> float:
+        state, total = start, 0.0
+        for _ in range(STEPS):
+            state, outcome = step(state, policy(np.array(features(state)))[:, None])
+            total += np.asarray(outcome.reward).mean()
+        return float(total)
+
+    return score
+
+
+def _ours(settings: Settings, seed: int) -> Iterator[Policy]:
+    task = ZoneTask.build()
+    shared, training = jax.device_put((task, task.shield())), Training.fresh(task, settings, seed)
+    while True:
+        for _ in range(LAP // (STEPS * settings.environments)):
+            training, _ = trainer(settings)(*shared, training, seed)
+        yield partial(jax.jit(best_action), jax.block_until_ready(training).learner.weights.actor)
+
+
+def _theirs(library: ModuleType, settings: Settings, seed: int) -> Iterator[Policy]:
+    """Our environment is compiled beforehand, so that its cost is not held against the peer."""
+    import gymnasium
+
+    from coldaisle.bench.envs import Shield
+
+    def make() -> gymnasium.Env:
+        env = Shield(gymnasium.make("SingleZone-v0"))
+        env.reset()
+        env.step(env.action_space.sample())
+        return env
+
+    envs = peer("stable_baselines3.common.vec_env").DummyVecEnv([make] * settings.environments)
+
+    def laps() -> Iterator[Policy]:
+        agent = library.SAC(
+            "MlpPolicy",
+            envs,
+            learning_rate=settings.rate,
+            buffer_size=settings.buffer,
+            batch_size=settings.batch,
+            tau=settings.tracking,
+            gamma=settings.discount,
+            gradient_steps=settings.updates,
+            ent_coef=f"auto_{settings.temperature}",
+            policy_kwargs={"net_arch": [settings.width] * 2},
+            seed=seed,
+        )
+        while True:
+            agent.learn(LAP, reset_num_timesteps=False)
+            yield lambda features: agent.predict(features, deterministic=True)[0]
+
+    return laps()

@@ -1,0 +1,53 @@
+"""How a policy is trained."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from coldaisle.traces import InputError
+from coldaisle.traces.schema import Section
+
+FAST = {
+    "width": 64,
+    "rate": 1e-3,
+    "tracking": 0.02,
+    "temperature": 0.05,
+    "batch": 128,
+    "proposals": 0.5,
+    "environments": 8,
+}
+
+
+class Settings(Section):
+    """SAC's hyper-parameters. The defaults are the paper's, and Stable-Baselines3's where it is silent."""
+
+    width: int = Field(256, ge=1, le=2048, description="of each of the two hidden layers")
+    rate: float = Field(3e-4, gt=0)
+    discount: float = Field(0.99, gt=0, lt=1)
+    tracking: float = Field(0.005, gt=0, le=1, description="share by which the target critics move in an update")
+    temperature: float = Field(1.0, gt=0, description="the entropy's first weight")
+    buffer: int = Field(50_000, ge=1, le=5_000_000)
+    batch: int = Field(256, ge=1, le=65_536)
+    proposals: float = Field(0.0, ge=0, le=1, description="share of a batch that is learned with the proposed action")
+    environments: int = Field(1, ge=1, le=4096, description="stepped side by side")
+    updates: int = Field(1, ge=1, le=1024, description="after each such step")
+
+    @staticmethod
+    def named(name: str, objective: str = "paper", plant: str = "zone") -> "Settings":
+        """`paper`, or `fast`: small networks, eight environments, and no longer a view than the objective needs."""
+        if name not in ("paper", "fast"):
+            raise InputError(f"there are no settings '{name}'; choose fast or paper")
+        discount = {"energy": 0.9, "price": 0.99}.get(objective, 0.96) if plant == "zone" else 0.96
+        return Settings() if name == "paper" else Settings.model_validate(FAST | {"discount": discount})
+
+
+class Recipe(Section):
+    """All that decides a training run but its length. A checkpoint keeps it, and resumes only with the same one."""
+
+    plant: Literal["zone", "floor"]
+    objective: Literal["paper", "energy", "price"]
+    period: float
+    shield: str
+    setup: str = Field(description="a digest of the site, the model, the uncertainty and the tariff")
+    settings: Settings
+    seed: int
