@@ -1,4 +1,4 @@
-"""Commands for the twin's cooling plant: a year at rest, and the PUE paper's experiment."""
+"""Commands for the twin's cooling plant: a year at rest, the PUE paper's experiment, and whole-plant control's."""
 
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +15,26 @@ CONSUMERS = {
     "tower": "Tower fans",
     "pump": "Pumps",
     "other": "Electrical losses and lighting",
+}
+CONTENDERS = {
+    "pid": "Tuned PID",
+    "trim-respond": "Trim and respond (T&R)",
+    "floor-only": "MPC, fixed water",
+    "whole-plant": "MPC, learned water",
+    "oracle": "Oracle",
+}
+CAUSES = {
+    "ahu_fans": "AHU fans",
+    "pumps": "Pumps",
+    "chillers": "Chillers",
+    "towers": "Tower fans",
+    "server_fans": "Servers' fans",
+}
+HELD = {
+    "Water, °C": "water",
+    "CAT, °C": "cat",
+    "K h over": "kelvin_hours_over_limit",
+    "Pa h under": "pascal_hours_under_limit",
 }
 
 
@@ -141,3 +161,50 @@ def reproduce_pue(
         f"A meter reading {found['bias']:.0%} high was flagged on {found['days_found']} of its {found['biased_days']} "
         f"days. False alarms: {found['false_alarm_rate']:.1%} of {found['clean_days']:,} clean days.",
     )
+
+
+def reproduce_whole_plant(
+    weather: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="A year of weather. May repeat; made-up climates unless given.")
+    ] = None,
+    quick: Annotated[bool, Option("--quick", help="Fewer days and seeds, and rougher tuning.")] = False,
+    device: opt.Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """What setting the chilled water with the floor saves, against tuned PID, trim-and-respond and an oracle.
+
+    Example: coldaisle reproduce whole-plant --weather phoenix.epw --weather seattle.epw
+    """
+    from coldaisle.bench import whole_plant
+    from coldaisle.hil import configure
+
+    configure(device)
+    with progress("Tuning and simulating", 1) as advance:
+        result = whole_plant.reproduce_whole_plant(weather or (), quick, advance)
+
+    def percent(x: dict[str, float]) -> str:
+        return f"{100 * x['mean']:.1f} ± {100 * x['within']:.1f}"
+
+    views, notes = [], []
+    for climate, found in result["climates"].items():
+        costs = [
+            [label, found[name]["cost_per_day"]["mean"], *map(percent, found[name]["saving"].values())]
+            for name, label in CONTENDERS.items()
+        ]
+        held = [[label, *(found[name]["mean"].get(key) for key in HELD.values())] for name, label in CONTENDERS.items()]
+        splits = [*found["whole-plant"]["saving_by_cause"].values(), found["oracle"]["saving_by_cause"]["pid"]]
+        causes = [[label, *(percent(split[cause]) for split in splits)] for cause, label in CAUSES.items()]
+        place = Path(climate).name
+        views += [
+            table(f"Total cooling cost: {place}", ["", "A day", "% under PID", "% under T&R"], costs),
+            table("Saving by cause, % of the whole", ["", "Against PID", "Against T&R", "Oracle against PID"], causes),
+            table("Means, and a day's risk", ["", *HELD], held),
+        ]
+        ours, best = (found[name]["saving"]["pid"]["mean"] for name in ("whole-plant", "oracle"))
+        verdict = "met" if ours >= result["aim"] else "missed" + ", by the oracle too" * (best < result["aim"])
+        notes.append(f"{place}: saves {ours:.1%}, the oracle {best:.1%}. The aim of {result['aim']:.0%} is {verdict}.")
+    scope = f"{result['ahus']} AHUs, {len(result['seeds'])} seeds of {result['days']} days from all over the year"
+    notes.append(f"Simulated: {scope}, with 95 % intervals.")
+    if result["made_up_weather"]:
+        notes.append("The weather is made up; give --weather for a real place.")
+    emit(as_json, result, *views, *notes)

@@ -14,7 +14,8 @@ from coldaisle.traces.schema import Section
 
 Celsius = Annotated[float, Field(ge=1, le=45)]
 USUAL_REACH = 4.0  # K either side of normal, unless a range is given
-WIDE_OPEN = 0.05  # of travel left, at which a valve asks for colder water
+LAST_TRAVEL = 0.05  # of a valve; a zone that needs it is short of cooling
+MOST_REQUESTS = 3  # that are answered in one interval
 
 
 class WaterConfig(Section):
@@ -28,15 +29,20 @@ class WaterConfig(Section):
     dew_point: float = Field(15.0, ge=-40, le=40, description="°C of the hall's air, unless it is measured")
     dew_margin: float = Field(1.0, ge=0, le=10, description="K by which the water stays above it")
     interval: float = Field(600.0, ge=60, le=7200, description="s between choices of a setpoint")
-    stride: float = Field(0.3, gt=0, le=2, description="K, the largest change that one choice makes")
-    spare_valve: float = Field(0.15, ge=0.06, le=0.6, description="travel that the widest valve keeps in hand")
-    trim: float = Field(0.1, gt=0, le=2, description="K per interval; this and the next two are trim-and-respond's")
+    stride: float = Field(0.15, gt=0, le=2, description="K, the largest change that one choice makes")
+    spare_valve: float = Field(0.2, ge=0.06, le=0.6, description="travel that the widest valve keeps in hand")
+    trim: float = Field(0.1, gt=0, le=2, description="K per interval; this and the next three are trim-and-respond's")
     respond: float = Field(0.15, gt=0, le=5, description="K per request")
     ignored: int = Field(0, ge=0, description="requests")
+    wide_open: float = Field(0.95, ge=0.3, le=1, description="share of a valve's upper limit that makes a request")
 
     def limits(self, usual: float, period: float) -> WaterLimits:
         """`usual` stands in for `normal`. Raises ValueError unless the limits allow normal water."""
         normal = self.normal or usual
+        if self.trim >= MOST_REQUESTS * self.respond:
+            raise ValueError(
+                f"water.trim: requests could never cool the water; keep it under {MOST_REQUESTS} x respond"
+            )
         lowest, highest = self.range or (max(normal - USUAL_REACH, 1), normal + USUAL_REACH)
         if not (lowest <= normal <= highest and lowest < highest):
             raise ValueError(f"water.range: must be [lowest, highest], and include the normal {normal:g} °C")
@@ -60,10 +66,17 @@ class WaterConfig(Section):
         reset: Reset
         if self.control == "learned":
             numbers = self.stride, top_valve - self.spare_valve, fan_power, steps * period / 3600
-            reset, short = Learned(*map(np.float32, (limits.normal, limits.highest, *numbers))), top_valve - WIDE_OPEN
+            reset, short = Learned(*map(np.float32, (limits.normal, limits.highest, *numbers))), top_valve - LAST_TRAVEL
         else:  # its own requests answer wide-open valves
             warm = targets.cat_limit - targets.cat_band
-            settings = self.trim, self.respond, self.trim + self.stride, self.ignored, top_valve - WIDE_OPEN, warm
+            settings = (
+                self.trim,
+                self.respond,
+                MOST_REQUESTS * self.respond,
+                self.ignored,
+                top_valve * self.wide_open,
+                warm,
+            )
             reset, short = TrimAndRespond(*map(np.float32, settings)), np.inf
         return WholePlant(
             inner, reset, limits, np.int32(steps), *map(np.float32, (self.stride / steps, targets.cat_limit, short))

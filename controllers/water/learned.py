@@ -13,8 +13,8 @@ from coldaisle.controllers.water.layer import meters
 from coldaisle.controllers.water.model import COSTS, Belief, terms
 
 MOVES = np.linspace(-2, 2, 41, dtype=np.float32)  # K from the present setpoint that are weighed
-CURIOSITY = 0.5  # deviations by which an uncertain saving is overrated, so that it gets tried
-LEAST_SLOPE = 0.05  # of valve travel per K of water, whatever has been learned
+CURIOSITY = 0.3  # deviations by which an uncertain saving is overrated, so that it gets tried
+LEAST_SLOPE = 0.1  # of valve travel per K of water, whatever has been learned
 
 
 class Sample(NamedTuple):

@@ -1,0 +1,132 @@
+"""The comparison: total cooling cost under each way of running floor and plant, by climate and seed."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from coldaisle.bench.whole_plant import trial
+from coldaisle.bench.whole_plant.trial import CAUSES, Figures
+from coldaisle.bench.yardsticks.baselines import baseline, tune_baseline
+from coldaisle.bench.yardsticks.comparison import explored, interval
+from coldaisle.bench.yardsticks.floors import HELD_OUT_SEEDS, RISK_BUDGET, TUNING_SEEDS
+from coldaisle.bench.yardsticks.runs import changed, in_parallel
+from coldaisle.bench.yardsticks.tuning import Settings
+from coldaisle.controllers import Controller
+from coldaisle.hil import Site, make_controller, parse_site
+from coldaisle.hil.water import with_water
+from coldaisle.traces import InputError
+from coldaisle.traces.weather import Weather, made_up_weather, read_weather
+from coldaisle.twin import Twin
+
+AIM = 0.18
+SITE = 'simulated = true\n[layout]\naisles = 3\n[mpc]\nobjective = "economic"\n[plant]\n[water]'  # all else is default
+MADE_UP = {"made-up hot": {"mean": 22.0, "swing": 11.0}, "made-up mild": {"mean": 14.0, "swing": 9.0}}
+WARMTH = {"pid": "lat_offset", "trim-respond": "cat_setpoint"}  # the key by which each baseline holds cooler air
+CONTENDERS = ("pid", "trim-respond", "floor-only", "whole-plant", "oracle")
+
+
+class Effort(NamedTuple):
+    days: int = 12  # of each run, spread over the year
+    seeds: int = 5
+    tuning_days: int = 4
+    generations: int = 12
+    tuning_hours: float = 24.0
+    coolings: tuple[float, ...] = (0.0, 0.3, 0.6, 0.9)  # K below the setpoint that is best for the floor alone
+    wide_opens: tuple[float, ...] = (0.95, 0.85, 0.75)
+
+
+FULL, QUICK = Effort(), Effort(3, 3, 2, 3, 12.0, (0.3, 0.7), (0.95, 0.8))
+
+
+def reproduce_whole_plant(
+    weather: Sequence[str | Path] = (), quick: bool = False, advance: Callable[[float], None] = lambda share: None
+) -> dict[str, Any]:
+    """Each contender's cost and savings in each climate: a year from each `weather` file, or else two made-up ones.
+
+    `advance` is told shares of the whole work as they are done.
+    """
+    site, effort = parse_site(SITE), QUICK if quick else FULL
+    climates = {str(path): _year(path) for path in weather} or {
+        name: made_up_weather(mean=x["mean"], swing=x["swing"]) for name, x in MADE_UP.items()
+    }
+    seeds, bare = HELD_OUT_SEEDS[: effort.seeds], site.model_copy(update={"plant": None, "water": None})
+
+    def stage(jobs: dict[Any, Any], share: float) -> dict[Any, Any]:
+        return in_parallel(jobs, lambda done: advance(done * share / len(jobs)))
+
+    gains = stage({x: partial(tune_baseline, bare, x, effort.tuning_hours, effort.generations) for x in WARMTH}, 0.2)
+    practice = {city: trial.sampled(site, air, effort.tuning_days, 0.5) for city, air in climates.items()}
+    tuned = stage(
+        {(c, x): partial(_tuned, site, practice[c], x, gains[x], effort) for c in climates for x in WARMTH}, 0.2
+    )
+    fits = {seed: explored(bare, seed) for seed in seeds}
+
+    def run(city: str, name: str, seed: int) -> Figures:
+        twin = trial.sampled(site, climates[city], effort.days, (seeds.index(seed) + 0.5) / len(seeds))
+        if name == "oracle":
+            return trial.oracle(site, twin, seed)
+        if name in WARMTH:
+            return trial.run(site, twin, _baseline(site, name, tuned[city, name]), seed)
+        floor = make_controller(site, "mpc", fits[seed])
+        return trial.run(site, twin, with_water(site, floor) if name == "whole-plant" else floor, seed)
+
+    runs = stage({key: partial(run, *key) for key in product(climates, CONTENDERS, seeds)}, 0.6)
+    price, results = site.costs.rates(np.zeros(1), 0)[0][0], {}
+    for city in climates:
+        results[city] = standings({name: [runs[city, name, seed] for seed in seeds] for name in CONTENDERS}, price)
+        for name in WARMTH:
+            results[city][name]["settings"] = tuned[city, name]
+    worst = {
+        name: min(x[name]["saving"]["pid"]["mean"] for x in results.values()) for name in ("whole-plant", "oracle")
+    }
+    facts = {"aim": AIM, "made_up_weather": not weather, "ahus": site.ahus, "days": effort.days, "seeds": seeds}
+    return facts | {"saving": worst["whole-plant"], "oracle_saving": worst["oracle"], "climates": results}
+
+
+def standings(runs: dict[str, list[Figures]], price: float) -> dict[str, dict[str, Any]]:
+    """Savings are shares of a baseline's whole cost, paired by seed, so the causes' add up to the whole."""
+    kw = {name: np.array([[run[cause] for cause in CAUSES] for run in found]) for name, found in runs.items()}
+
+    def standing(name: str) -> dict[str, Any]:
+        saved = {other: (kw[other] - kw[name]) / kw[other].sum(1, keepdims=True) for other in WARMTH}
+        return {
+            "cost_per_day": interval(24 * price * kw[name].sum(1)),
+            "saving": {other: interval(x.sum(1)) for other, x in saved.items()},
+            "saving_by_cause": {
+                other: dict(zip(CAUSES, map(interval, x.T), strict=True)) for other, x in saved.items()
+            },
+            "mean": {key: float(np.mean([run[key] for run in runs[name]])) for key in runs[name][0]},
+        }
+
+    return {name: standing(name) for name in runs}
+
+
+def _year(path: str | Path) -> Weather:
+    weather = read_weather(Path(path))
+    if len(weather.dry_bulb) < 365 * 24:
+        raise InputError(f"{path}: spans {len(weather.dry_bulb) // 24} whole days; give a year of weather")
+    return weather
+
+
+def _baseline(site: Site, name: str, settings: Settings) -> Controller:
+    floor = baseline(site, name, {key: x for key, x in settings.items() if key != "wide_open"})
+    if "wide_open" not in settings:
+        return floor
+    return with_water(changed(site, "water", control="trim-and-respond", wide_open=settings["wide_open"]), floor)
+
+
+def _tuned(site: Site, twin: Twin, name: str, gains: Settings, effort: Effort) -> Settings:
+    """Carry on from the floor's own tuning, which does not count the plant or the servers' fans."""
+
+    def merit(settings: Settings) -> tuple[float, float]:
+        found = trial.run(site, twin, _baseline(site, name, settings), TUNING_SEEDS[0])
+        over = max(found["kelvin_hours_over_limit"] - RISK_BUDGET["kelvin_hours_over_limit"], 0)
+        return over, sum(found[cause] for cause in CAUSES)
+
+    waters = [{"wide_open": x} for x in effort.wide_opens] if name == "trim-respond" else [{}]
+    airs = [{WARMTH[name]: gains[WARMTH[name]] - x} for x in effort.coolings]
+    return min((gains | air | water for air, water in product(airs, waters)), key=merit)
