@@ -4,14 +4,17 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, ParamSpec
 
 import typer
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.table import Table
+
+P = ParamSpec("P")
 
 Force = Annotated[bool, typer.Option("--force", help="Overwrite existing outputs.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output, and nothing else.")]
@@ -24,6 +27,22 @@ def fail(message: str) -> NoReturn:
     from coldaisle.traces import InputError
 
     raise InputError(message)
+
+
+def interruptible(command: Callable[P, None]) -> Callable[P, None]:
+    """Ends a command with one line after Ctrl-C, or when memory runs out."""
+
+    @wraps(command)
+    def run(*arguments: P.args, **options: P.kwargs) -> None:
+        try:
+            command(*arguments, **options)
+        except (KeyboardInterrupt, MemoryError) as error:
+            from coldaisle.traces import RunError
+
+            short = "out of memory; use a smaller input, or a larger machine"
+            raise RunError(short if isinstance(error, MemoryError) else "interrupted") from None
+
+    return run
 
 
 def emit(as_json: bool, result: Mapping[str, Any], *views: "RenderableType") -> None:

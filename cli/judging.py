@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from coldaisle.cli import options as opt
-from coldaisle.cli.common import Force, Json, emit, fail, progress
+from coldaisle.cli.common import Force, Json, emit, fail, interruptible, progress
 from coldaisle.cli.floor import announcer
 from coldaisle.cli.views import KPI_ROWS
 
@@ -20,6 +20,7 @@ SHOWN_OUTPUT = 8  # lines
 TIMES = ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S"]
 
 
+@interruptible
 def test(
     suite: Annotated[Path, Argument(metavar="SUITE", help="A suite file, or `standard`.")],
     controller: Annotated[
@@ -72,7 +73,7 @@ def test(
         fail("--timeout must be a number of seconds")
     if junit:
         claim(junit, force, inputs=[suite, site, model])
-    hil.configure(device)
+    used = hil.configure(device)
     loaded = testing.load_suite(suite, site=hil.load_site(site) if site else None, cases=cases or (), seed=seed)
     folder = None
     if controller is None and command is None and not outside:
@@ -104,7 +105,9 @@ def test(
     failed = sum(bool(verdict.failures) for verdict in verdicts)
     counts = {"suite": loaded.name, "controller": tested.name, "passed": len(verdicts) - failed, "failed": failed}
     result = counts | {"cases": [_verdict_result(verdict) for verdict in verdicts]}
-    emit(as_json, result, f"{len(verdicts) - failed} passed, {failed} failed.")
+    written = [f"Wrote {path}." for path in (out, junit) if path]
+    result |= {"out": out, "junit": junit, "device": used}
+    emit(as_json, result, *written, f"{len(verdicts) - failed} passed, {failed} failed.")
     if failed:
         raise Exit(1)
 
@@ -134,6 +137,7 @@ def _verdict_result(verdict: "Verdict") -> dict[str, Any]:
     }
 
 
+@interruptible
 def report(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="Traces and at most one model, or one sweep.")],
     out: Annotated[Path, Option("--out", metavar="HTML", help="The page to write.")],

@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option, Typer
 
 from coldaisle.cli import options as opt
 from coldaisle.cli import plant
-from coldaisle.cli.common import Force, Json, emit, fail, progress, table
+from coldaisle.cli.common import Force, Json, emit, fail, interruptible, progress, table
 
 if TYPE_CHECKING:
     from coldaisle.bench.pue.summaries import Summary
@@ -33,6 +33,7 @@ Period = Annotated[float | None, Option(metavar="S", help="For a table: resample
 
 
 @app.command()
+@interruptible
 def fit(
     file: LogFile,
     target: Annotated[list[str], Option(metavar="NAME", help="PUE, or total power. If it repeats, their sum.")],
@@ -66,7 +67,7 @@ def fit(
     claim_all([out, report], force, [file])
     log = _read(file, timezone, period)
     samples = pue.gather(log, pue.choose(log, target, inputs, per))
-    configure(device)
+    used = configure(device)
     with progress("Fitting", None):
         scored = pue.fit_pue(samples, preset, split, seed)
         saved = pue.refitted(scored, samples, seed) if refit else scored
@@ -76,11 +77,12 @@ def fit(
 
         fit_page(scored, pue.predict(scored.model, pue.divide(samples, split, seed)[1])).write(report, force=force)
     about = {"target": samples.columns.target, "inputs": samples.columns.inputs, "preset": preset, "refit": refit}
-    result = scored.score._asdict() | about | {"warnings": scored.warnings}
+    result = scored.score._asdict() | about | {"warnings": scored.warnings, "device": used}
     _show(as_json, result, summaries.of_fit(scored), samples, out=out, report=report)
 
 
 @app.command()
+@interruptible
 def predict(
     file: LogFile,
     model: ModelFile,
@@ -104,7 +106,8 @@ def predict(
     claim_all([out, report], force, [file, model])
     fitted = pue.read_pue_model(model).model
     samples = pue.gather(_read(file, timezone, period), fitted.columns, need_target=False)
-    forecast = pue.predict(fitted, samples, level)
+    with progress("Predicting", None):
+        forecast = pue.predict(fitted, samples, level)
     if out:
         write_log(forecast.trace(), out, force=force)
     if report:
@@ -115,6 +118,7 @@ def predict(
 
 
 @app.command()
+@interruptible
 def explain(model: ModelFile, report: Report = None, force: Force = False, as_json: Json = False) -> None:
     """How the target moves with each input. The page and --json have each input's whole curve.
 
@@ -136,6 +140,7 @@ def explain(model: ModelFile, report: Report = None, force: Force = False, as_js
 
 
 @app.command()
+@interruptible
 def check(
     file: LogFile,
     model: ModelFile,
@@ -160,7 +165,8 @@ def check(
     claim_all([report], force, [file, model])
     fitted = pue.read_pue_model(model).model
     samples = pue.gather(_read(file, timezone, period), fitted.columns)
-    found = pue.check(fitted, samples, None if window is None else 3600 * window, false_alarms)
+    with progress("Checking", None):
+        found = pue.check(fitted, samples, None if window is None else 3600 * window, false_alarms)
     if report:
         from coldaisle.bench.pue.pages import check_page
 
@@ -178,6 +184,7 @@ def check(
 
 
 @app.command()
+@interruptible
 def optimize(
     file: LogFile,
     model: ModelFile,
@@ -241,7 +248,8 @@ def _read(file: Path, timezone: str | None, period: float | None) -> "Trace":
     from coldaisle.traces.logs import read_log
 
     try:
-        return read_log(file, timezone=timezone, period=period)
+        with progress("Reading", None):
+            return read_log(file, timezone=timezone, period=period)
     except InputError as error:
         if set(re.findall(r"--[a-z-]+", str(error))) - {"--timezone", "--period"}:
             fail(f"{error}. Do so with `coldaisle import`, and give its trace here")

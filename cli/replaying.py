@@ -8,15 +8,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from coldaisle.cli import options as opt
-from coldaisle.cli.common import Force, Json, TraceFile, emit, fail, progress, table
+from coldaisle.cli.common import Force, Json, TraceFile, emit, fail, interruptible, progress, table
 from coldaisle.cli.floor import announcer
 from coldaisle.cli.views import error_table, kpi_table
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
+
     from coldaisle.hil import Site
     from coldaisle.traces import Trace
 
+Outcome = tuple[dict[str, Any], "RenderableType"]
 
+
+@interruptible
 def replay(
     trace: TraceFile,
     model: opt.ModelFile = None,
@@ -67,14 +72,18 @@ def replay(
             floor.served_at(host, port), recorded, opt.chosen_speed(speed, False), ready=announcer(as_json)
         )
         return emit(as_json, served._asdict(), f"Served {served.hours:.2f} h of {trace}.")
-    hil.configure(device)
+    used = hil.configure(device)
     if not (controller or drive):
-        errors = score_twin(floor.build_twin(recorded.period), recorded, steps or (1, 12, 60), opt.conditions(where))
-        return emit(as_json, errors, error_table("Twin's error over the recording", errors, recorded.units))
-    with tempfile.TemporaryDirectory() as folder:
+        with progress("Scoring", None):
+            twin = floor.build_twin(recorded.period)
+            errors = score_twin(twin, recorded, steps or (1, 12, 60), opt.conditions(where))
+        view = error_table("Twin's error over the recording", errors, recorded.units)
+        return emit(as_json, errors | {"device": used}, view)
+    with tempfile.TemporaryDirectory(prefix="coldaisle-") as folder:
         path = claim(out or Path(folder, "run.h5"), force, inputs=[trace, model, site])
         settings = {"model": model, "solver": solver, "seed": seed, "force": force}
-        return (_drive if drive else _shadow)(floor, recorded, controller or "pid", path, settings, as_json)
+        result, view = (_drive if drive else _shadow)(floor, recorded, controller or "pid", path, settings)
+    return emit(as_json, result | {"out": out, "device": used}, view, *([f"Wrote {out}."] if out else []))
 
 
 def _score_model(trace: Path, model: Path, steps: list[int] | None, where: dict[str, float], as_json: bool) -> None:
@@ -82,7 +91,7 @@ def _score_model(trace: Path, model: Path, steps: list[int] | None, where: dict[
     from coldaisle.traces import open_trace
 
     fitted = read_model(model).model
-    with open_trace(trace) as recorded:
+    with open_trace(trace) as recorded, progress("Scoring", None):
         began = perf_counter()
         result: dict[str, Any] = score(fitted, recorded, steps or (1, 12), where)._asdict() | {
             "seconds": perf_counter() - began
@@ -92,28 +101,21 @@ def _score_model(trace: Path, model: Path, steps: list[int] | None, where: dict[
     emit(as_json, result | {"units": units}, error_table("Model's error over the recording", result, units), timing)
 
 
-def _drive(
-    site: "Site", recorded: "Trace", controller: str, out: Path, settings: dict[str, Any], as_json: bool
-) -> None:
+def _drive(site: "Site", recorded: "Trace", controller: str, out: Path, settings: dict[str, Any]) -> Outcome:
     from coldaisle import hil
 
     twin, hours = hil.driven_twin(site, recorded)
     with progress("Simulating", hours) as advance:
         kpis = hil.simulate(site, controller, hours, out, twin=twin, advance=advance, **settings)
-    emit(as_json, kpis._asdict(), kpi_table(f"The twin under {kpis.hours:.4g} recorded hours", {controller: kpis}))
+    return kpis._asdict(), kpi_table(f"The twin under {kpis.hours:.4g} recorded hours", {controller: kpis})
 
 
-def _shadow(
-    site: "Site", recorded: "Trace", controller: str, out: Path, settings: dict[str, Any], as_json: bool
-) -> None:
+def _shadow(site: "Site", recorded: "Trace", controller: str, out: Path, settings: dict[str, Any]) -> Outcome:
     from coldaisle import hil
     from coldaisle.hil.replaying import shadow_figures
 
     with progress("Replaying", len(recorded.time)) as advance:
         outcome = hil.shadow(site, recorded, controller, out, watch=lambda _: advance(1), **settings)
     figures = shadow_figures(out) | {"fallback_share": outcome.kpis.fallback_share}
-    emit(
-        as_json,
-        figures,
-        table(f"{controller} in shadow", ["", ""], [[key.replace("_", " "), x] for key, x in figures.items()]),
-    )
+    rows = [[key.replace("_", " "), x] for key, x in figures.items()]
+    return figures, table(f"{controller} in shadow", ["", ""], rows)

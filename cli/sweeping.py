@@ -1,6 +1,5 @@
 """Commands for what-if sweeps."""
 
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -8,11 +7,12 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from coldaisle.cli import options as opt
-from coldaisle.cli.common import Force, Json, emit, progress
+from coldaisle.cli.common import Force, Json, emit, interruptible, progress
 from coldaisle.cli.speed import Ahus, Peers, measure
 from coldaisle.cli.views import kpi_table
 
 
+@interruptible
 def sweep(
     spec: Annotated[Path, Argument(metavar="SPEC", help="The sweep file; docs/sweeps.md explains it.")],
     out: Annotated[Path, Option(metavar="FILE", help="The results, in HDF5. A CSV is written beside them.")],
@@ -32,6 +32,7 @@ def sweep(
     from coldaisle import hil
     from coldaisle.bench import sweep as sweeps
     from coldaisle.cli.sweep_views import summary
+    from coldaisle.traces import RunError
 
     used = hil.configure("auto" if scheduler else device)
     try:
@@ -40,8 +41,7 @@ def sweep(
                 spec, out, chunk=chunk, scheduler=scheduler, device=device, force=force, advance=advance
             )
     except KeyboardInterrupt:
-        print("Interrupted. Run the same command, without --force, to carry on.", file=sys.stderr)
-        raise Exit(1) from None
+        raise RunError("interrupted; run the same command, without --force, to carry on") from None
     result, views = summary(swept, top)
     place = scheduler or used
     emit(as_json, result | {"device": place}, *views, f"Wrote {out} and {swept.csv}. Computed on {place}.")
@@ -49,6 +49,7 @@ def sweep(
         raise Exit(1)
 
 
+@interruptible
 def rerun(
     results: Annotated[Path, Argument(metavar="RESULTS", help="The HDF5 file that `sweep` wrote.")],
     row: Annotated[int, Option(metavar="N", help="The row, counted from 1.")],
@@ -70,7 +71,7 @@ def rerun(
     values = {name: column[row - 1] for name, column in swept.parameters.items()}
     emit(
         as_json,
-        kpis._asdict() | {"parameters": values, "device": used},
+        kpis._asdict() | {"parameters": values, "out": out, "device": used},
         *(f"{name} = {value}" for name, value in values.items()),
         "",
         kpi_table(f"{swept.spec.name}, {kpis.hours:.4g} h", {f"row {row}": kpis}),

@@ -117,10 +117,10 @@ def snapshot(path: str | Path, site: Site | None = None) -> dict[str, Any]:
 
 
 def monitor(path: str | Path, console: Console, site: Site | None = None, follow: bool = True) -> str:
-    """Show a trace, and keep showing it while it grows. Returns its last state."""
+    """Show a trace, and keep showing it while it grows, or until Ctrl-C. Returns its last state."""
     site, trace, state = latest(path, site)
     interventions = _counted(path, Interventions())
-    with display(site, console) as show:
+    with suppress(KeyboardInterrupt), display(site, console) as show:
         while True:
             waiting = follow and state == "running"
             if len(trace.time) or not waiting:
@@ -134,3 +134,5 @@ def monitor(path: str | Path, console: Console, site: Site | None = None, follow
                     _, trace, state = latest(path, site)
                     _counted(path, interventions)
                     break
+    console.out("Stopped watching; the run is not affected.", highlight=False)
+    return state

@@ -23,6 +23,7 @@ MAKERS = {
 }
 # Compression stays under this ratio, so a file that declares more holds next to none of it.
 MOST_INFLATION, SMALL_BYTES = 2000, 100_000_000
+NUMBERS = "biuf"  # NumPy's kinds of real number
 # How h5py, and code that trusts a layout, fail on a file that lacks it.
 DAMAGE = (OSError, LookupError, ValueError, TypeError, AttributeError, ArithmeticError, RuntimeError)
 
@@ -133,7 +134,7 @@ def open_hdf5(path: str | Path, kind: str, faults: tuple[type[Exception], ...] =
         with h5py.File(path, "r", locking=False) as file:
             with reading(path):
                 _check_stamp(file, kind)
-                _check_size(file)
+                _check_datasets(file, kind)
             yield file
 
 
@@ -147,13 +148,15 @@ def _check_stamp(file: h5py.File, kind: str) -> None:
         raise InputError(f"{file.filename}: {too_new(stated, FORMAT_VERSIONS[kind])}")
 
 
-def _check_size(file: h5py.File) -> None:
+def _check_datasets(file: h5py.File, kind: str) -> None:
     """A dataset's shape costs no disk, so a file of a few bytes can ask for any amount of memory or time."""
     sizes: dict[str, int] = {}
 
     def measure(name: str, item: h5py.HLObject) -> None:
         if isinstance(item, h5py.Dataset):
-            sizes[name] = math.prod(item.shape) * item.dtype.itemsize
+            sizes[name] = math.prod(item.shape or ()) * item.dtype.itemsize
+            if kind not in ("trace", "sweep") and not (item.dtype.kind in NUMBERS and item.dtype.isnative):
+                raise ValueError(f"{name} holds {item.dtype}, not this machine's numbers")
 
     file.visititems(measure)
     if sum(sizes.values()) > max(SMALL_BYTES, MOST_INFLATION * file.id.get_filesize()):

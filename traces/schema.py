@@ -1,12 +1,14 @@
 """TOML files checked against pydantic schemas, with errors that name the key and what is allowed."""
 
 import difflib
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from coldaisle.traces.errors import InputError, too_new
 
@@ -14,6 +16,7 @@ MAX_TOML_BYTES = 4_000_000
 # Marks a key that takes one value for every AHU, or a list with one each. The site checks the list's length.
 PER_AHU = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
+Folded = Annotated[str, AfterValidator(lambda name: name.strip().lower())]  # a name typed in any letter case
 
 
 def _choices(annotation: Any) -> dict[str, str]:
@@ -81,7 +84,10 @@ def toml_table(text: str, origin: str | Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except ValueError as error:
-        raise InputError(f"{origin}: not valid TOML: {error}. Correct that line") from None
+        line = re.search(r"at line (\d+)", str(error))
+        pasted = re.search("[\xa0“”‘’–−]", text.split("\n")[int(line[1]) - 1].partition("#")[0]) if line else None
+        remedy = f"Retype its {unicodedata.name(pasted[0]).lower()} as a plain one" if pasted else "Correct that line"
+        raise InputError(f"{origin}: not valid TOML: {error}. {remedy}") from None
     except RecursionError:
         raise InputError(f"{origin}: has lists or tables nested too deeply; check its brackets") from None
 

@@ -7,14 +7,13 @@ import h5py
 import numpy as np
 
 from coldaisle.traces.errors import InputError
-from coldaisle.traces.files import attribute
+from coldaisle.traces.files import NUMBERS, attribute
 from coldaisle.traces.trace import FLOOR_UNITS, Event, Trace
 from coldaisle.traces.units import Conversion, conversion
 
 MAX_ROWS = 100_000_000
 MAX_COLUMNS = 20_000
 EARLIEST, LATEST = -3e9, 2.5e11  # Unix seconds, from before 1900 to the last year of four digits
-NUMBERS = "biuf"
 
 
 class _Converted:

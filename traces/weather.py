@@ -84,13 +84,14 @@ def _epw(path: Path) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     head = next((i for i, line in enumerate(lines[:50]) if line.upper().lstrip('"').startswith("DATA PERIODS")), None)
     if head is None:
         raise InputError(f"{path}: has no DATA PERIODS line, so it is not an EPW file; name a table .csv")
-    rows, numbers = [], []
+    # A spreadsheet may have saved it with other separators, and then with decimal commas.
+    rows, numbers, separator = [], [], max(",;\t", key=lines[head].count)
     for number, line in enumerate(lines[head + 1 :], head + 2):
-        if not line.strip(", \t\x1a"):
+        if not line.strip(",; \t\x1a"):
             continue
         try:
-            fields = next(csv.reader([line]))
-            rows.append([float(fields[i].strip() or "nan") for i in (3, *EPW_FIELDS.values())])
+            fields = next(csv.reader([line], delimiter=separator))
+            rows.append([float(fields[i].strip().replace(",", ".") or "nan") for i in (3, *EPW_FIELDS.values())])
         except (ValueError, IndexError, csv.Error):
             raise InputError(f"{path}: line {number} is not an EPW record; download the file again") from None
         numbers.append(number)

@@ -80,6 +80,7 @@ def _figure(name: str) -> str:
 
 
 def _seeds(seeds: Any) -> Any:
+    seeds = int(seeds) if isinstance(seeds, str) and seeds.strip().isdecimal() else seeds
     if isinstance(seeds, int) and not 1 <= seeds <= MAX_SCENARIOS:
         raise ValueError(f"give how many, from 1 to {MAX_SCENARIOS:,}, or a list of seeds")
     return range(seeds) if isinstance(seeds, int) else seeds

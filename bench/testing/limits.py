@@ -12,7 +12,7 @@ from coldaisle.firmware_bridge.config import AhuNumbers
 from coldaisle.hil import Site
 from coldaisle.traces import FLOOR_UNITS, InputError, Trace
 from coldaisle.traces.kpis import Kpis, Targets, kpis
-from coldaisle.traces.schema import Section
+from coldaisle.traces.schema import Folded, Section
 
 SIGNALS = [name for name in FLOOR_UNITS if name not in ("source", "cat_max", "dp_min", "bad_sensors")]
 RELATIVE = re.compile(r"\s*(?P<target>[a-z_]+)\s*(?:(?P<sign>[+-])\s*(?P<amount>\d+\.?\d*|\.\d+)\s*)?")
@@ -64,10 +64,10 @@ def named(ahus: tuple[int, ...]) -> str:
 class Limit(Section):
     """Bounds on a signal at every step, or on a KPI. A bound is a number, or a site's target such as "cat + 1"."""
 
-    signal: str | None = None
-    kpi: str | None = None
-    min: float | str | None = None
-    max: float | str | None = None
+    signal: Folded | None = None
+    kpi: Folded | None = None
+    min: float | Folded | None = Field(None, union_mode="left_to_right")
+    max: float | Folded | None = Field(None, union_mode="left_to_right")
     start: float = Field(0, ge=0, description="s from the start of the case")
     end: float | None = Field(None, gt=0)
     ahus: AhuNumbers | None = None

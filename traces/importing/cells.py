@@ -202,7 +202,7 @@ class Numbers:
 
     def _kind(self, column: int, kind: str, text: str) -> int:
         if kind in _KINDS[STATE:]:
-            words, word = self.words[column], tidy(text.partition("{")[0]).casefold()
+            words, word = self.words[column], tidy(text.partition("{")[0]).casefold().rstrip(".")
             if word in words or (word[:1].isalpha() and len(word) <= LONGEST_WORD and len(words) < MOST_WORDS):
                 return ~words.setdefault(word, len(words))
         return self.kinds.setdefault(kind, len(self.kinds))

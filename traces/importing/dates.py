@@ -15,6 +15,7 @@ CLOCK = (
     r"(?P<after>(?:\D.*)?)$"
 )
 SERIAL_EPOCH = 25569  # 1970-01-01 as a spreadsheet counts days
+DAY_NUMBER = re.compile(r"\d{5}|(19|20)\d{6}")  # a spreadsheet's serial, or a date like 20250131
 _MONTHS = (
     "january januar jänner janvier enero gennaio januari janeiro",
     "february februar février fevrier febrero febbraio februari fevereiro",

@@ -7,17 +7,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from coldaisle.traces.importing.cells import Numbers
-from coldaisle.traces.importing.dates import stamp_kind
-from coldaisle.traces.importing.headers import words
+from coldaisle.traces.importing.dates import DAY_NUMBER, stamp_kind
+from coldaisle.traces.importing.headers import names_time, words
 from coldaisle.traces.importing.layout import HEADER_REACH, cell
-from coldaisle.traces.importing.tables import Block, Table, text_block
+from coldaisle.traces.importing.tables import Block, Row, Table, text_block
 
 _PARTS = re.compile(
     r"(?:(?P<year>year|yr|yy|yyyy|jahr|année|año)|(?P<month>month|mon|mo|mm|monat|mois|mes)"
-    r"|(?P<day>day( of month)?|dy|dd|tag|jour|día)|(?P<hour>hour( of day| beginning| starting)?|hr|hh|stunde|heure)"
-    r"|(?P<ending>hour ending|he)|(?P<minute>minute|min|mn|mi)|(?P<second>second|sec|ss|sekunde))(?P<utc> utc| gmt)?"
+    r"|(?P<day>day(?: of month)?|dy|dd|tag|jour|día)|(?P<hour>hour(?: of day| beginning| starting)?|hr|hh|stunde|heure)"
+    r"|(?P<ending>hour ending|he)|(?P<minute>minute|min|mn|mi)|(?P<second>second|sec|ss|sekunde))(?: utc| gmt)?"
 )
-TITLE_ROWS = 200  # within which the header must come
+_ENDS = pa.array(map(str, range(1, 25)))
+TITLE_ROWS, LEADING_COLUMNS = 200, 100  # within which the parts must be named
 
 
 class JoinedTable:
@@ -61,35 +62,34 @@ class JoinedTable:
         return joined
 
 
-_ENDS = pa.array(map(str, range(1, 25)))
-
-
 def joined(table: Table, note: Callable[[str], None]) -> Table:
     """The table with its times joined, if they are in parts and it has no whole stamps beside them."""
     for header, row in enumerate(table.head[:TITLE_ROWS]):
-        found = [
-            (match, place)
-            for place, text in enumerate(row)
-            if len(text) < 20 and (match := _PARTS.fullmatch(words(text)))
-        ]
-        if not found:
-            continue
-        below = table.head[header + 1 : header + 1 + HEADER_REACH]
-        kinds = {stamp_kind(text.removesuffix(" 00:00:00")) for data in below for text in data[:50]}
-        parts: dict[str, int] = {}
-        for match, place in found:
-            part = next(name for name, text in match.groupdict().items() if text)
-            part = "minute" if match[part] == "mm" and "month" in parts else part
-            if part == "month" or any(re.fullmatch(r"\d{1,4}([.,]0*)?", cell(data, place)) for data in below):
-                parts.setdefault(part, place)
-        date = ["year", "month", "day"] if parts.keys() >= {"year", "month", "day"} and "date" not in kinds else []
-        hours = [part for part in ("hour", "ending") if part in parts][:1]
-        if not (date or "date" in kinds) or "full" in kinds:
-            continue
-        clock = [*hours, "minute", *["second"] * ("minute" in parts)] if hours and "clock" not in kinds else []
-        if used := {part: parts[part] for part in date + clock if part in parts}:
-            note(f"times are put together from {', '.join(row[place].strip() for place in used.values())}")
-            if "ending" in used:
+        if parts := _parts(row[:LEADING_COLUMNS], table.head[header + 1 : header + 1 + HEADER_REACH]):
+            names = [row[place].strip() for place in parts.values()]
+            note(f"times are put together with {', '.join(names)}")
+            if "ending" in parts:
                 note("each hour's row is stamped at that hour's start")
-            return JoinedTable(table, header, used, "Time (UTC)" if any(match["utc"] for match, _ in found) else "Time")
+            return JoinedTable(table, header, parts, "Time" + " (UTC)" * words(names[-1]).endswith(("utc", "gmt")))
     return table
+
+
+def _parts(header: Row, below: list[Row]) -> dict[str, int]:
+    """The columns to join, by part, if `header` is a header that has any."""
+    parts: dict[str, int] = {}
+    for place, text in enumerate(header):
+        if len(text) < 30 and (match := _PARTS.fullmatch(words(text))) and (part := match.lastgroup):
+            part = "minute" if match[part] == "mm" and "month" in parts else part
+            if part == "month" or any(re.fullmatch(r"\d{1,4}([.,]0*)?", cell(row, place)) for row in below):
+                parts.setdefault(part, place)
+    if not parts:
+        return {}
+    cells = [pair for row in below for pair in zip(header, row, strict=False)]
+    kinds = {stamp_kind(re.sub(" 0?0:00(:00)?$", "", text)) for _, text in cells}
+    if "full" in kinds or any(names_time(name) and re.match(r"\d{9}|\d{5}[.,]0*[1-9]", text) for name, text in cells):
+        return {}
+    dated = "date" in kinds or any(names_time(name) and DAY_NUMBER.fullmatch(text.strip()) for name, text in cells)
+    date = ["year", "month", "day"] if parts.keys() >= {"year", "month", "day"} and not dated else []
+    hour = [part for part in ("hour", "ending") if part in parts and (date or dated) and "clock" not in kinds][:1]
+    clock = hour and [*hour, "minute", *["second"] * ("minute" in parts)]
+    return {part: parts[part] for part in date + clock if part in parts}

@@ -11,7 +11,7 @@ from coldaisle.traces.schema import Section, parse_toml, read_text
 from coldaisle.traces.trace import FLOOR_UNITS
 from coldaisle.traces.units import conversion
 
-AhuNumber = Annotated[int, Field(ge=1, le=MAX_POINTS, strict=True)]
+AhuNumber = Annotated[int, Field(ge=1, le=MAX_POINTS)]
 
 
 class Entry(Section):
@@ -30,7 +30,7 @@ class Entry(Section):
     def _as_list(cls, ahu: Any) -> Any:
         if isinstance(ahu, str) and ahu.strip().lower() == "all":
             return []
-        if isinstance(ahu, str) or ahu == []:
+        if (isinstance(ahu, str) and not ahu.strip().isdecimal()) or ahu == []:
             raise ValueError('give a number from 1, a list of them, or "all"')
         return ahu if isinstance(ahu, list) else [ahu]
 

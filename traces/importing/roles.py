@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from coldaisle.traces.errors import InputError
 from coldaisle.traces.importing.cells import is_number, is_reading, is_status, is_unit
-from coldaisle.traces.importing.dates import NO_DAY, read_day, stamp_kind
+from coldaisle.traces.importing.dates import DAY_NUMBER, NO_DAY, read_day, stamp_kind
 from coldaisle.traces.importing.headers import is_generic, letters_are_labels, names_time, split_unit, words
 from coldaisle.traces.importing.layout import Layout, cell, spread
 from coldaisle.traces.importing.options import Options
@@ -82,7 +82,7 @@ class _Column:
         """Whether it holds dates without times: as text, as spreadsheet serials, or like 20250131."""
         if self.stamps or not (self.cells and names_time(self.header)):
             return self.stamps == "date"
-        return re.fullmatch(r"\d{5}|(19|20)\d{6}", self.cells[0]) is not None
+        return DAY_NUMBER.fullmatch(self.cells[0]) is not None
 
     @cached_property
     def is_time(self) -> bool:

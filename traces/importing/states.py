@@ -32,7 +32,7 @@ def find_states(parts: Sequence[Part]) -> dict[str, int]:
 
 def coded(part: Part, states: Mapping[str, float], values: np.ndarray) -> np.ndarray:
     """A part's `values` with each word as its state's number. Other words are missing."""
-    numbers = {tidy(word).casefold(): number for word, number in states.items()}
+    numbers = {tidy(word).casefold().rstrip("."): number for word, number in states.items()}
     words, kinds = list(part.log.table.numbers.words[part.column.index]), part.kinds.load(part.count)
     values[kinds < 0] = np.array([numbers.get(word, np.inf) for word in words])[~kinds[kinds < 0]]
     if others := [f"'{words[i]}'" for i in np.unique(~kinds[kinds < 0]) if words[i] not in numbers]:
