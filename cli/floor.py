@@ -94,7 +94,7 @@ def simulate(
     out: opt.TraceOut,
     model: opt.ModelFile = None,
     solver: opt.SolverName = None,
-    guard: Annotated[bool, Option(help="Keep the guard that a live run has.")] = True,
+    guard: opt.Shield = True,
     seed: opt.Seed = 0,
     device: opt.Device = "auto",
     force: Force = False,

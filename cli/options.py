@@ -8,8 +8,22 @@ from typer import Option
 from coldaisle.cli.common import fail
 
 Hours = Annotated[float, Option(metavar="H", help="How long to run, in the floor's hours.")]
-ControllerName = Annotated[str, Option("--controller", metavar="NAME", help="explore, pid, mpc or minimum.")]
-ModelFile = Annotated[Path | None, Option("--model", metavar="MODEL", help="A model from `commission` or `identify`.")]
+ControllerName = Annotated[
+    str,
+    Option(
+        "--controller",
+        metavar="NAME",
+        help="explore, pid, mpc, minimum, cat-pi, trim-respond, or a policy from `train`.",
+    ),
+]
+Shield = Annotated[
+    bool,
+    Option("--shield/--no-shield", "--guard/--no-guard", help="Keep the shield or, with no --model, the guard."),
+]
+ModelFile = Annotated[
+    Path | None,
+    Option("--model", metavar="MODEL", help="A model from `commission` or `identify`, for MPC and the shield."),
+]
 SolverName = Annotated[
     Literal["exact", "adam"] | None, Option("--solver", case_sensitive=False, help="MPC's solver, if not the site's.")
 ]

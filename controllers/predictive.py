@@ -86,7 +86,7 @@ class Mpc(Controller):
         blank: dict[str, Any] = {"predictor": None, "solver": self.solver.unprepared()}  # as `build` has them
         blank["economy"] = self.economy and self.economy._replace(thrift=None, sag=None)
         if "model" in changes:
-            blank["blended"] = jnp.zeros_like(self.blended)
+            blank["blended"] = jax.device_put(np.zeros(self.blended.shape))
         return _prepared(replace(self, **blank | _on_device(changes)))
 
     def init(self, observation: Observation, key: Array) -> MpcState:

@@ -9,6 +9,7 @@ A plain ARX is the same model with hop 0 alone.
 """
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import jax
 import numpy as np
@@ -19,6 +20,7 @@ from coldaisle.twin.layout import Layout, Values
 FLOOR_SIGNALS = ("dp", "cat", "lat", "eat", "load", "ewt", "fan_command", "valve_command")
 STATES, MEASURED, COMMANDS = slice(0, 4), slice(0, 6), slice(6, 8)
 DP, CAT, LAT, EAT, LOAD, EWT, FAN, VALVE = range(8)
+DENSE_UP_TO = 400  # AHUs; a matrix product beats gathering the neighbours
 
 
 @jax.tree_util.register_dataclass
@@ -60,13 +62,25 @@ class Arx:
 
         `bias`, `[window, output, ahu]`, is added to every step.
         """
-        outputs, deviations = len(self.weights), frames - self.centre[:, None]
-        past = [channels(self.layout, row, self.hops) for row in deviations[: self.lags]]
-        offset = self.intercept + bias
-        for row in deviations[self.lags :]:
-            row[:, :outputs] = offset + sum(self.weights[:, k] @ past[-1 - k] for k in range(self.lags))
-            past = [*past[1:], channels(self.layout, row, self.hops)]
-        return deviations[self.lags :, :, :outputs] + self.centre[:outputs, None]
+        (rows, windows, signals, ahus), outputs, lags = frames.shape, len(self.weights), self.lags
+        weights, centre = (np.asarray(x, frames.dtype) for x in (self.weights, self.centre[:, None, None]))
+        offset = np.broadcast_to(self.intercept + bias, (windows, outputs, ahus)).swapaxes(0, 1)
+        dense = laplacian(self.layout).astype(frames.dtype) if self.is_floor and ahus <= DENSE_UP_TO else None
+        past = np.zeros((lags, self.hops, signals, windows, ahus), frames.dtype)  # a ring
+        future = np.empty((rows - lags, outputs, windows, ahus), frames.dtype)
+        for row, frame in enumerate(frames.swapaxes(1, 2)):
+            newest = past[row % lags]
+            if row >= lags:
+                ring = weights[:, (row - 1 - np.arange(lags)) % lags].reshape(outputs, -1)
+                future[row - lags] = offset + (ring @ past.reshape(ring.shape[1], -1)).reshape(offset.shape)
+            np.subtract(frame, centre, out=newest[0])
+            if row >= lags:
+                newest[0, :outputs] = future[row - lags]
+            for near, far in pairwise(newest):
+                far[:] = (
+                    self.layout.contrast(near) if dense is None else (near.reshape(-1, ahus) @ dense).reshape(far.shape)
+                )
+        return (future + centre[:outputs]).swapaxes(1, 2)
 
     def forgetting(self, kept: Values) -> "Arx":
         """The same weights, resting on that share of the evidence, so that new examples move them further."""

@@ -13,7 +13,7 @@ from coldaisle.twin.layout import Values
 
 SECONDS_AHEAD, FEWEST_STEPS, MOST_STEPS = 750.0, 4, 60
 BIAS_SECONDS = 150.0  # over which the model's recent error is averaged, to be added to each predicted step
-MAX_WINDOWS = 24_000  # rows times AHUs; a longer recording is judged on evenly spaced blocks
+MAX_WINDOWS = 12_000  # rows times AHUs; a longer recording is judged on evenly spaced blocks
 RARE = 1e-3  # share of values beyond each end of a range, and of errors beyond a bound: a logger's glitches
 BOUND_IN_RMSE = 4.0
 

@@ -25,9 +25,9 @@ class LeastSquares:
         self.counts = np.zeros((outputs, recording.ahus))
         self.centre = np.full(len(signals), np.nan)
 
-    def add(self, start: int, stop: int) -> None:
-        """Take in the examples that lie within these rows."""
-        for block in self.recording.blocks(start, stop, self.lags):
+    def add(self, start: int, stop: int, stride: int = 1) -> None:
+        """Take in the examples that lie within these rows, or within every n-th block of them."""
+        for block in self.recording.blocks(start, stop, self.lags, stride):
             self._add(block)
 
     def _add(self, block: Block) -> None:

@@ -1,5 +1,6 @@
 """A mixture of linear models: one for each corner of low and high load and water temperature."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ CORNERS = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]], np.float32)  # load, EW
 LEAST_SPREAD = 0.04, 0.5  # standard deviations, as a share of the load and in K, under which one model must do
 LEAST_ROWS = 120  # of each corner, to train on
 LEAST_GAIN = 0.05
+MAX_EXAMPLES = 200_000  # rows times AHUs; a longer recording gives evenly spaced blocks
 
 
 class Mixture(NamedTuple):
@@ -50,14 +52,15 @@ def fit_mixture(recording: Recording, split: int, trained: Arx, whole: Arx) -> M
     if min(inside[:split].sum() for inside in corners.values()) < LEAST_ROWS:
         return None
 
+    stride = math.ceil(rows * recording.ahus / MAX_EXAMPLES)
     squares, weights = np.zeros((2, 2)), {}
     for corner, inside in corners.items():
         local = LeastSquares(replace(recording, only=inside), whole.signals, whole.predictors, whole.lags)
-        local.add(0, split)
+        local.add(0, split, stride)
         for i, model in enumerate((trained, local.solve())):
             envelope = measure(model, local.recording, split)
             squares[i] += inside[split:].sum() * (envelope.rmse[:, [DP, CAT]] ** 2).mean(0)
-        local.add(max(split - local.lags, 0), rows)
+        local.add(max(split - local.lags, 0), rows, stride)
         weights[corner] = local.solve().weights
     gain = 1 - np.sqrt(squares[1] / np.maximum(squares[0], 1e-12))
     if not (squares.all() and gain.max() >= LEAST_GAIN and gain.min() >= 0):
