@@ -1,5 +1,69 @@
 """`coldaisle reproduce floor-mpc`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-PAPERS: list[Callable[..., None]] = []
+from typer import Option
+
+from coldaisle.cli import options as opt
+from coldaisle.cli.common import Force, Json, emit, progress, table
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from coldaisle.bench.floor_paper.summaries import Histogram
+    from coldaisle.bench.pue.summaries import Summary
+
+BARS = "·▁▂▃▄▅▆▇█"
+
+
+def reproduce_floor_mpc(
+    quick: Annotated[bool, Option("--quick", help="One floor, a day for a week, and shorter searches.")] = False,
+    report: Annotated[Path | None, Option(metavar="HTML", help="Also write a page with the histograms.")] = None,
+    device: opt.Device = "auto",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Lazic et al.'s Tables 2 and 3 beside ours, then MPC against tuned baselines and an oracle.
+
+    Example: coldaisle reproduce floor-mpc --quick --report floor.html
+    """
+    from coldaisle.traces.files import claim
+
+    if report:
+        claim(report, force)
+    from coldaisle.bench.floor_paper import pages, paper, summaries
+    from coldaisle.hil import configure
+
+    configure(device)
+    scope = paper.QUICK if quick else paper.FULL
+    with progress("Tuning and simulating", scope.stages()) as advance:
+        result = paper.reproduce_floor_mpc(scope, advance)
+    views = [
+        *_views(summaries.table_2(result)),
+        _histograms("Figure 4", summaries.histograms(result, "table_2")),
+        *_views(summaries.table_3(result)),
+        _histograms("Figure 5", summaries.histograms(result, "table_3")[:2]),
+        *_views(summaries.in_band(result), *summaries.yardsticks(result)),
+    ]
+    emit(as_json, result, *views, summaries.about(result))
+    if report:
+        pages.page(result).write(report, force=force)
+
+
+def _views(*summaries: "Summary") -> list["RenderableType"]:
+    return [view for *head, notes in summaries for view in (table(*head), *notes, *[" "] * bool(notes))]
+
+
+def _histograms(title: str, histograms: Sequence["Histogram"]) -> "RenderableType":
+    """A row of bars for each controller, on one scale in each histogram. A dot is under 1/16 of the highest bar."""
+    rows = []
+    for label, edges, shares in histograms:
+        highest, width = max(x.max() for x in shares.values()), len(edges) - 1
+        rows.append([label, f"{edges[0]:<{width // 2}g}{edges[-1]:>{width - width // 2}g}"])
+        rows += [[f"  {name}", "".join(BARS[round(8 * x / highest)] for x in xs)] for name, xs in shares.items()]
+    return table(title, ["", "Share of AHU-steps"], rows)
+
+
+PAPERS: list[Callable[..., None]] = [reproduce_floor_mpc]

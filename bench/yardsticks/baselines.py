@@ -15,7 +15,7 @@ BUILDERS: dict[str, Callable[..., Controller]] = {
     "cat-pi": CatPi.build,
     "trim-respond": TrimRespond.build,
 }
-FANS = Knob("fan_gain", 2e-4, 0.02), Knob("fan_integral_time", 1, 100), Knob("balance_time", 1e3, 1e6)
+FANS = Knob("fan_gain", 2e-4, 0.02), Knob("fan_integral_time", 1, 100), Knob("balance_time", 300, 1e5)
 VALVES = Knob("valve_gain", 0.004, 0.2), Knob("valve_integral_time", 10, 300)
 GAINS = {
     "pid": (*FANS, *VALVES),
@@ -50,5 +50,6 @@ def tune_baseline(site: Site, name: str, hours: float = 24, generations: int = 2
     setpoints = {"pid": [offsets], "cat-pi": [warmth], "trim-respond": [warmth, offsets]}[name]
     trial = partial(try_baseline, site, name, hours)
     found = search(trial, [*GAINS[name], pressure, *setpoints], TUNING_SEEDS, generations)
-    sweeps = [(pressure, 0.3), (setpoints[0], 0.4), (pressure, 0.05), (setpoints[0], 0.05)]
-    return trim(trial, found, sweeps, TUNING_SEEDS, WIDTH // len(TUNING_SEEDS))
+    return trim(
+        trial, found, (pressure, setpoints[0]), (0.3, 0.4, 0.05, 0.05), TUNING_SEEDS, WIDTH // len(TUNING_SEEDS)
+    )

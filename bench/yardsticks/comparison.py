@@ -19,7 +19,7 @@ EXPLORATION_HOURS = 3.0
 PAST = 1000  # added to a run's seed, for the data that its model is learned from
 # The default LAT offset puts PID's warmest CAT at the target when the water is at 20 °C. These floors have 20.5.
 UNTUNED = {"lat_offset": 3.8}
-DP_MARGIN, CAT_MARGIN = Knob("dp_margin", -1, 5, proportional=False), Knob("cat_margin", -2, 10, proportional=False)
+MARGINS = Knob("dp_margin", -1, 5, proportional=False), Knob("cat_margin", -4, 10, proportional=False)
 SHOWN = "mean_cat", "max_cat", "fan_travel", "valve_travel", "fallback_share"
 
 
@@ -68,9 +68,8 @@ def _tuned_economic(site: Site, seeds: Sequence[int], effort: Effort) -> Entry:
         runs = [run(seeds, **each) for each in settings]
         return {key: np.stack([figures[key] for figures in runs]) for key in runs[0]}
 
-    defaults = {knob.key: getattr(site.mpc, knob.key) for knob in (DP_MARGIN, CAT_MARGIN)}
-    sweeps = [(DP_MARGIN, 0.5), (CAT_MARGIN, 0.7), (CAT_MARGIN, 0.15), (DP_MARGIN, 0.1)]
-    settings = trim(trial, defaults, sweeps, TUNING_SEEDS[:1], effort.margins)
+    defaults = {knob.key: getattr(site.mpc, knob.key) for knob in MARGINS}
+    settings = trim(trial, defaults, MARGINS, (0.5, 0.8, 0.1, 0.2), TUNING_SEEDS[:1], effort.margins)
     return Entry(run(seeds, **settings), settings)
 
 
@@ -114,7 +113,7 @@ def interval(values: np.ndarray) -> dict[str, float]:
 
 
 def standings(entries: Mapping[str, Mapping[str, Entry]]) -> dict[str, dict[str, Any]]:
-    """Each contender's figures per floor and day. Savings are paired, seed by seed; "pid" and "oracle" must be there."""
+    """Each contender's figures per floor and day. Savings are paired by seed; "pid" and "oracle" must be there."""
 
     def pooled(name: str, key: str) -> np.ndarray:
         return np.mean([entry.figures[key] for entry in entries[name].values()], 0)

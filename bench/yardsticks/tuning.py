@@ -1,6 +1,7 @@
 """Searching for the settings of least floor cost within the risk budget and the bound on travel."""
 
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -60,16 +61,23 @@ def search(trial: Trial, knobs: Sequence[Knob], seeds: Sequence[int], generation
 
 
 def trim(
-    trial: Trial, settings: Settings, sweeps: Sequence[tuple[Knob, float]], seeds: Sequence[int], points: int
+    trial: Trial,
+    settings: Settings,
+    setpoints: tuple[Knob, Knob],
+    shares: Sequence[float],
+    seeds: Sequence[int],
+    points: int,
 ) -> Settings:
-    """Sweep one setpoint at a time, over a share of its range, and interpolate the cheapest value within the budget."""
-    for knob, share in sweeps:
+    """Sweep the setpoints of pressure and of temperature in turn, each over the next share of its range, and
+    interpolate the cheapest value within its own risk. Held to both risks, neither could leave their corner.
+    """
+    for share, (knob, other_risk) in zip(shares, cycle(zip(setpoints, range(2), strict=True))):
         width = share * (knob.high - knob.low)
         low = np.clip(settings[knob.key] - width / 2, knob.low, knob.high - width)
         tried, between = (np.linspace(low, low + width, count) for count in (points, 500))
         figures = trial([settings | {knob.key: float(value)} for value in tried], seeds)
+        used = np.delete(usage(figures).mean(1), other_risk, -1)
         # Risk falls off about exponentially with the distance from a limit.
-        known = np.log(np.column_stack([figures["cost"].mean(1), usage(figures).mean(1) + 1e-3]))
-        curves = np.exp(PchipInterpolator(tried, known)(between))
+        curves = np.exp(PchipInterpolator(tried, np.log(np.c_[figures["cost"].mean(1), used + 1e-3]))(between))
         settings = settings | {knob.key: float(between[_merit(curves[:, 0], curves[:, 1:], FINAL_PENALTY).argmin()])}
     return settings
