@@ -36,7 +36,7 @@ reproduce = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
 )
-for paper in (*papers.PAPERS, plant.reproduce_pue, plant.reproduce_whole_plant, *learning.PAPERS):
+for paper in (*papers.PAPERS, *plant.PAPERS, *learning.PAPERS):
     reproduce.command(paper.__name__.removeprefix("reproduce_").replace("_", "-"))(paper)
 for name, group in {"pue": pue.app, "reproduce": reproduce, "bench": speed.app}.items():
     app.add_typer(group, name=name)

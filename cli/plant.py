@@ -1,5 +1,6 @@
 """Commands for the twin's cooling plant: a year at rest, the PUE paper's experiment, and whole-plant control's."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -208,3 +209,6 @@ def reproduce_whole_plant(
     if result["made_up_weather"]:
         notes.append("The weather is made up; give --weather for a real place.")
     emit(as_json, result, *views, *notes)
+
+
+PAPERS: list[Callable[..., None]] = [reproduce_pue, reproduce_whole_plant]

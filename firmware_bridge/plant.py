@@ -11,12 +11,16 @@ from coldaisle.traces.trace import SETPOINT
 
 
 class PlantReadings(NamedTuple):
-    """`values` are by signal, NaN unless good; a group of sensors gives its median. The flags are as an AHU's."""
+    """`values` are by signal, NaN unless good; a group of sensors gives its median. The flags are as an AHU's.
+
+    `stale` says that the setpoint read is only the last one written, while the plant follows its own.
+    """
 
     values: dict[str, float]
     online: bool
     remote: bool
     override: bool
+    stale: bool = False
 
 
 def read_plant(scan: Scan, driver: Driver | None) -> PlantReadings:
@@ -27,7 +31,9 @@ def read_plant(scan: Scan, driver: Driver | None) -> PlantReadings:
         driver.observe(known, enabled, running, fault, override=override)
     groups = {name: scan.signal(name)[0][0] for name in scan.group.slots}
     values = {name: np.nan if np.isnan(x).all() else float(np.nanmedian(x)) for name, x in groups.items()}
-    return PlantReadings(values, known and not fault, bool(driver and driver.following and known), override)
+    remote, profile = bool(driver and driver.following and known), scan.group.profile
+    shows_own = profile.fallback == "hold" or SETPOINT not in values or profile.points[SETPOINT].mirror is not None
+    return PlantReadings(values, known and not fault, remote, override, known and not (remote or shows_own))
 
 
 def setpoint_words(driver: Driver, setpoint: float, lower: float = -np.inf, upper: float = np.inf) -> Words:

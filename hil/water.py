@@ -17,8 +17,11 @@ from coldaisle.hil.screening import PLAUSIBLE
 from coldaisle.hil.site import Site
 from coldaisle.hil.stepper import Stepper, Stepping
 from coldaisle.hil.supervisor import PATIENCE
+from coldaisle.identify.groups import median
 from coldaisle.traces import InputError
 from coldaisle.traces.trace import SETPOINT
+
+FAR = 3.0  # K between the setpoint and the water at the AHUs, which means a wrong map or a wrong `normal`
 
 
 def with_water(site: Site, floor: Controller, name: object = None) -> Controller:
@@ -77,11 +80,9 @@ class LiveWater:
 
     def __init__(self, site: Site, bridge: Bridge, write: bool) -> None:
         self._bridge, self._write = bridge, write
-        self._limits = site.water and WaterLimits._make(
-            map(np.float64, site.water.limits(site.scenario.ewt, site.period))
-        )
+        self._limits = site.water.limits(site.scenario.ewt, site.period) if site.water else None
         self._plant = PlantReadings({}, False, False, False)
-        self._dew_point = np.float64("nan")
+        self._dew_point = self._ewt = np.float64("nan")
         self._held = self._taken_back = False
         self._fit_steps = PATIENCE  # in a row in which the plant could have been ours
         self._status, self._news = "", ""
@@ -92,24 +93,26 @@ class LiveWater:
         values = {
             name: x if PLAUSIBLE[name][0] <= x <= PLAUSIBLE[name][1] else np.nan for name, x in plant.values.items()
         }
-        self._plant = plant._replace(values=values)
+        if plant.stale and self._limits:
+            values[SETPOINT] = float(self._limits.normal)
+        self._plant, self._ewt = plant._replace(values=values), np.float64(median(np.asarray(seen.ewt)[:, None])[0])
         # A dew-point sensor that fails must not lower the limit that it last gave.
         measured, configured = values.get("dew_point", np.nan), self._limits.dew_point if self._limits else np.nan
         self._dew_point = np.fmax(self._dew_point, configured) if np.isnan(measured) else np.float64(measured)
         shown = {"tower_power": 0.0, "pump_power": 0.0} | values | {"dew_point": self._dew_point}
         return seen._replace(plant=PlantMeters._make(map(np.float32, PlantMeters.of(shown))))
 
-    def act(self, wanted: float | None, troubled: bool) -> dict[str, float]:
-        """Write `wanted` within the limits; no warmer than leads to normal if the floor is `troubled`.
+    def act(self, asked: float | None, troubled: bool) -> dict[str, float]:
+        """Write `asked` within the limits; no warmer than leads to normal if the floor is `troubled`.
 
         Returns the plant's part of the trace's row.
         """
         limits, row = self._limits, dict(self._plant.values)
-        if limits is None or wanted is None:
+        if limits is None or asked is None:
             return row
         now = np.float64(row[SETPOINT])
         lower, upper = limits.window(now, self._dew_point)
-        wanted = np.clip(np.fmin(wanted, limits.normal) if troubled or np.isnan(wanted) else wanted, lower, upper)
+        wanted = float(np.clip(np.fmin(asked, limits.normal) if troubled or np.isnan(asked) else asked, lower, upper))
         if not self._write:
             return row | {"chilled_water_proposed": wanted}
         obstacle = self._obstacle(now, limits, troubled)
@@ -134,16 +137,16 @@ class LiveWater:
 
     def _obstacle(self, now: np.float64, limits: WaterLimits, troubled: bool) -> str:
         """Why the plant must be left to itself, if it must."""
-        _, online, remote, override = self._plant
+        _, online, remote, override, _ = self._plant
         # As with an AHU: one that leaves remote control while its link is sound was switched by someone.
         self._taken_back = (self._taken_back or (self._held and online and not remote)) and not override
+        in_range = limits.lowest - limits.rate <= now <= limits.highest + limits.rate
+        too_damp = limits.coldest(self._dew_point) > limits.normal
         obstacles = {
             "it has tripped or does not answer": not online or np.isnan(now),
             "an operator has it": override or self._taken_back,
-            "its setpoint lies outside water.range": not limits.lowest - limits.rate
-            <= now
-            <= limits.highest + limits.rate,
-            "the floor needs colder water than the dew point allows": troubled
-            and limits.coldest(self._dew_point) > limits.normal,
+            "its setpoint lies outside water.range": not in_range,
+            "the AHUs' water is far from its setpoint": not remote and abs(self._ewt - now) > FAR,
+            "the floor needs colder water than the dew point allows": troubled and too_damp,
         }
         return next((why for why, holds in obstacles.items() if holds), "")

@@ -65,7 +65,7 @@ def oracle(site: Site, twin: Twin, seed: int) -> Figures:
     steps = judged_steps(site, twin)[:: site.steps(1)]
     waters = np.linspace(limits.coldest(np.float32("nan")), limits.highest, 41, dtype=np.float32)
     cats = np.linspace(targets.cat - 1, targets.cat_limit, 13, dtype=np.float32)
-    loads, fans = _loads(twin, steps, np.uint32(seed)), np.float32(site.limits.fan)
+    loads, fans = _loads(twin, steps, np.uint32(seed)), np.array(site.limits.fan, np.float32)
     best, water, cat = jax.device_get(_cheapest(twin, fans, steps, loads, waters, cats, np.float32(targets.dp_limit)))
     powers = [getattr(best, name).mean(dtype=float) for name in METERS]
     return _by_cause(powers, _computing(twin, loads).mean()) | {"water": float(water.mean()), "cat": float(cat.mean())}

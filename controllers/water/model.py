@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from coldaisle.twin.layout import Values
+
 RESPONSES = ("chillers and towers", "pumps", "fans", "valve")  # kW per kW of IT, and the widest opening
 COSTS = slice(0, 3)
 # Where each curve's bumps stand, in K: water above normal, water above the wet-bulb, and the wet-bulb above normal.
@@ -53,7 +55,7 @@ class Belief(NamedTuple):
     def blank() -> "Belief":
         return Belief(jnp.zeros_like(VARIANCE), VARIANCE[:, :, None] * jnp.eye(VARIANCE.shape[1], dtype=jnp.float32))
 
-    def learn(self, x: Float[Array, " term"], y: Float[Array, " response"], hours: Array) -> "Belief":
+    def learn(self, x: Float[Array, " term"], y: Float[Array, " response"], hours: Values) -> "Belief":
         """Take in one sample, `hours` after the last. A NaN in it teaches nothing."""
         spread = self.covariance + (self.blank().covariance - self.covariance) * hours / MEMORY_HOURS
         spread = spread.at[:, 0, 0].add(DRIFT**2 * hours)

@@ -1,0 +1,29 @@
+"""The arithmetic and the inputs of `reproduce whole-plant`."""
+
+from pathlib import Path
+
+import pytest
+
+from coldaisle.bench.whole_plant.study import standings
+from coldaisle.bench.whole_plant.trial import CAUSES
+
+
+def test_savings_are_paired_by_seed_and_their_causes_add_up():
+    def runs(*kw):
+        return [{cause: scale * x for cause, x in zip(CAUSES, kw, strict=True)} for scale in (1, 3)]
+
+    found = standings(
+        {"pid": runs(20, 20, 20, 20, 20), "trim-respond": runs(20, 20, 10, 20, 20), "x": runs(10, 25, 5, 20, 21)}, 0.1
+    )["x"]
+    assert found["saving"]["pid"] == pytest.approx({"mean": 0.19, "within": 0})
+    assert found["saving"]["trim-respond"]["mean"] == pytest.approx(0.1)
+    assert [x["mean"] for x in found["saving_by_cause"]["pid"].values()] == pytest.approx([0.1, -0.05, 0.15, 0, -0.01])
+    assert found["cost_per_day"]["mean"] == pytest.approx(2 * 81 * 2.4)
+
+
+def test_less_than_a_year_of_weather_is_refused(cli):
+    with Path("days.csv").open("w") as file:
+        file.write(
+            "time,Dry bulb,Dew point\n" + "".join(f"2026-01-0{1 + h // 24} {h % 24:02}:00,9,4\n" for h in range(72))
+        )
+    assert "give a year" in cli("reproduce", "whole-plant", "--weather", "days.csv", status=2)
