@@ -7,7 +7,21 @@ from typing import Annotated
 
 import typer
 
-from coldaisle.cli import data, floor, judging, learning, live, models, papers, plant, pue, replaying, speed, sweeping
+from coldaisle.cli import (
+    data,
+    extensions,
+    floor,
+    judging,
+    learning,
+    live,
+    models,
+    papers,
+    plant,
+    pue,
+    replaying,
+    speed,
+    sweeping,
+)
 
 app = typer.Typer(
     help="A digital twin and model-predictive controller for data-centre cooling. Start with: coldaisle demo --out out",
@@ -36,7 +50,7 @@ reproduce = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
 )
-for paper in (*papers.PAPERS, *plant.PAPERS, *learning.PAPERS):
+for paper in (*papers.PAPERS, extensions.reproduce_floor_extensions, *plant.PAPERS, *learning.PAPERS):
     reproduce.command(paper.__name__.removeprefix("reproduce_").replace("_", "-"))(paper)
 for name, group in {"pue": pue.app, "reproduce": reproduce, "bench": speed.app}.items():
     app.add_typer(group, name=name)

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -70,6 +70,10 @@ def init(
     supply_temp: Annotated[float | None, Option(metavar="C", help="Its design supply air; 20 unless given.")] = None,
     water_temp: Annotated[float | None, Option(metavar="C", help="Its design entering water; 12 unless given.")] = None,
     water_rise: Annotated[float | None, Option(metavar="K", help="The water's design rise; 6 unless given.")] = None,
+    objective: Annotated[
+        Literal["economic", "tracking"],
+        Option(case_sensitive=False, help="MPC spends least within the limits, or holds the targets."),
+    ] = "economic",
     force: Force = False,
     as_json: Json = False,
 ) -> None:
@@ -83,8 +87,16 @@ def init(
     plate = {key: x for key, x in zip(Nameplate._fields, values, strict=True) if x is not None}
     if plate and None in (cooling_kw, airflow):
         fail("sizing a twin needs both --cooling-kw and --airflow")
-    write_site(site, site_text(ahus, sized(Nameplate(**plate)) if plate else None), force=force)
-    emit(as_json, {"site": site, "ahus": ahus}, f"Wrote {site}. Serve its twin with: coldaisle serve {site}")
+    settings = sized(Nameplate(**plate)) if plate else {}
+    write_site(
+        site, site_text(ahus, settings | {"mpc": {**settings.get("mpc", {}), "objective": objective}}), force=force
+    )
+    aim = "run close to cat_limit and dp_limit, so check those" if objective == "economic" else "hold the targets"
+    emit(
+        as_json,
+        {"site": site, "ahus": ahus, "objective": objective},
+        f"Wrote {site}. MPC will {aim}. Serve the twin with: coldaisle serve {site}",
+    )
 
 
 def simulate(

@@ -87,6 +87,15 @@ def mpc(
 
 
 @app.command()
+def shield(ahus: Ahus = 48, seed: opt.Seed = 0, device: opt.Device = "auto", as_json: Json = False) -> None:
+    """What the shield adds to a step, beside an MPC solve; and the single zone's shield.
+
+    Example: coldaisle bench shield --ahus 12
+    """
+    measure("shield", device, as_json, ahus=ahus, seed=seed)
+
+
+@app.command()
 def twin(
     ahus: Ahus = 48, batch: Batch = 256, peers: Peers = True, device: opt.Device = "auto", as_json: Json = False
 ) -> None:

@@ -169,10 +169,10 @@ class Shielded(Controller):
 class ShieldConfig(Section):
     """The `[shield]` table: the bounds that it assumes, beside the model's own held-out errors."""
 
-    load_step: float = Field(0.2, ge=0, le=5, description="largest change of load within 12 minutes, as a share")
+    load_step: float = Field(0.1, ge=0, le=5, description="largest change of load within 12 minutes, as a share")
     water_step: float = Field(0.5, ge=0, le=20, description="K, likewise for the entering water")
     sensor_error: float = Field(0.1, ge=0, le=5, description="K by which the hottest CAT sensor may read wrong")
-    gain_error: float = Field(0.4, ge=0, le=0.9, description="share by which a move's effect may be misjudged")
+    gain_error: float = Field(0.5, ge=0, le=0.9, description="share by which a move's effect may be misjudged")
     cat_floor: float = Field(18.0, ge=0, le=45, description="°C, the lower limit; at most 3 K under the target counts")
 
     def reach(self, model: Arx, envelope: Envelope) -> tuple[Modes, Predictor, Reach]:

@@ -79,21 +79,26 @@ def make_controller(
 
 
 def _named(site: Site, name: str, fit: Fit | None, solver: str | Solver | None, shielded: bool) -> Controller:
+    limits = site.limits.build(site.ahus)
+    if name.lower().endswith(".h5"):
+        from coldaisle.controllers.sac import load_policy  # optax is slow to import
+
+        return load_policy(name, limits, site.targets, site.graph, site.period)
     match name.lower():
         case "explore":
             return RandomWalk(site.limits.build(site.ahus, exploring=True))
         case "pid":
             return make_pid(site)
         case "minimum":
-            return Minimum(site.limits.build(site.ahus))
+            return Minimum(limits)
         case "cat-pi" | "trim-respond" as yardstick:
             kind = CatPi if yardstick == "cat-pi" else TrimRespond
-            return kind.build(site.pid, site.targets, site.limits.build(site.ahus), site.graph, site.period)
+            return kind.build(site.pid, site.targets, limits, site.graph, site.period)
         case "mpc":
             if fit is None:
                 raise InputError("the mpc controller needs --model; `commission` and `identify` write one")
             return make_mpc(site, fit, solver, shielded)
-    raise InputError(f"there is no controller '{name}'; choose from {', '.join(NAMES)}")
+    raise InputError(f"there is no controller '{name}'; choose from {', '.join(NAMES)}, or give a policy's file")
 
 
 def rehearsal(site: Site, solver: str | Solver | None = None) -> Controller:

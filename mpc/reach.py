@@ -63,6 +63,10 @@ class Reach(NamedTuple):
         load = jnp.where(jnp.isfinite(envelope.seen[1, LOAD]), envelope.seen[1, LOAD], model.centre[LOAD])
         # Summing the sizes of a step response's increments covers any course that stays within the step's size.
         response = free[-1, :, CAT, LOAD : EWT + 1] * jnp.stack([load_step * load, water_step])
+        # Exploration hardly varies the water, so its gain is poorly known. It acts where the valve does, about 1 to 1.
+        by_valve = forced[-1, :, CAT, :, 1].sum(1)
+        response = response.at[:, 1].max(water_step * by_valve / jnp.minimum(by_valve.min(), -1e-6))
+        response = response.at[:, 0].divide(1 - gain_error)
         distance = np.array([DOUBLING.get(signal, np.inf) for signal in range(len(model.signals))], np.float32)
         bounds = Bounds(
             residual=jnp.maximum(envelope.bound[:, CAT, None], 1e-3),
@@ -89,4 +93,6 @@ class Reach(NamedTuple):
         """The lowest and highest CAT. `moves` are the valve's departures from its command now, then the fan's one."""
         effect = modes.to_ahus(per_mode(self.forced, modes.to_modes(moves)))
         doubt = outlook.doubt + self.bounds.gain_error * abs(effect)
-        return outlook.cat + effect - doubt, outlook.cat + effect + doubt
+        # A coil saturates, so the model is not trusted to promise a CAT beyond any that it has seen.
+        coldest, warmest = self.bounds.seen[:, CAT]
+        return jnp.minimum(outlook.cat + effect - doubt, warmest), jnp.maximum(outlook.cat + effect + doubt, coldest)
