@@ -142,16 +142,16 @@ class _Screen:
     """A shield and its memory, in front of a batch."""
 
     def __init__(self, env: Any, model: Model) -> None:
-        self.batch, self.memory = getattr(env.unwrapped, "batch", None), None
-        if not isinstance(self.batch, _Batch):
+        if not isinstance(env.unwrapped, TwinEnv | TwinVectorEnv):
             raise InputError("the shield wraps SingleZone-v0 and Floor-v0, as `make` or `make_vec` makes them")
+        self.batch, self.memory = env.unwrapped.batch, None
         site, task = self.batch.site, self.batch.task
         if site is None and model is not None:
             raise InputError("a model is for a floor; the single zone's shield takes its bounds from `uncertainty`")
         self.shared = self.batch.on_device, jax.device_put(floor_shield(site, model) if site else task.shield())  # type: ignore[attr-defined]
 
     def __call__(self, action: Any) -> dict[str, np.ndarray]:
-        batch: Any = self.batch
+        batch = self.batch
         action = batch.shaped(action)
         if batch.steps == 0:
             self.memory = _watch(self.shared, batch.state)

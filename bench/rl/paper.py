@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from coldaisle.bench.rl.foresight import best_powers
@@ -116,7 +117,7 @@ def _daily(record: Record, days: Day) -> dict[str, np.ndarray]:
     reward = Objective.named("paper").reward(ZONE, temperature, power, np.arange(STEPS))  # type: ignore[arg-type]
     figures = temperature.mean(-1), temperature.std(-1), kwh, ZONE.violates(temperature).sum(-1), np.sum(reward, -1)
     stored = jax.device_get(days.zone).stored_kwh(temperature[..., -1])
-    return dict(zip(COLUMNS, figures, strict=True)) | {"corrected_kwh": kwh + stored}
+    return dict(zip((*COLUMNS, "corrected_kwh"), map(np.asarray, (*figures, kwh + stored)), strict=True))
 
 
 def _scores(controllers: list[Any], days: Day) -> Result:
@@ -132,7 +133,7 @@ def _noisy_days(policy: ZonePolicy, shield: Any, days: Day, seed: int) -> Record
     def run(sigma: jax.Array, day: Day, number: jax.Array) -> Record:
         return run_days(_behind(Noisy(policy, sigma), shield), jax.tree.map(lambda x: x[None], day), number)
 
-    records = jax.vmap(run)(np.linspace(FIRST_SIGMA, 0, DAYS), days, DAYS * seed + np.arange(DAYS))
+    records = jax.vmap(run)(jnp.linspace(FIRST_SIGMA, 0, DAYS), days, DAYS * seed + jnp.arange(DAYS))
     return jax.tree.map(lambda x: x[:, 0], records)
 
 

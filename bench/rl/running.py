@@ -55,7 +55,7 @@ def train(
     """
     if resume and force:
         raise InputError("give --resume or --force, not both")
-    claim(out, force or resume, [model if isinstance(model, str | Path) else None, site and site.origin])
+    claim(out, force or resume, [model if isinstance(model, str | Path) else None, site.origin if site else None])
     if site is None:
         task, screen, setup = _zone(objective, shield, model, uncertainty, prices)
     elif uncertainty is None and prices is None:
@@ -69,7 +69,7 @@ def train(
     recipe = Recipe.model_validate(given | {"settings": settings, "seed": seed})
 
     rounds, per_round = rounds_for(steps, task, settings), task.steps * settings.environments
-    training, history = Training.fresh(task, settings, seed), []
+    training, history = Training.fresh(task, settings, seed), list[Tally]()
     if resume:
         training, history = read_checkpoint(out, recipe, training)
     advance(len(history) * per_round)
@@ -117,6 +117,6 @@ def _zone(
 def _floor(site: Site, objective: str, shield: str, model: Model) -> tuple[Task, Any, object]:
     if shield not in ("ours", "none"):
         raise InputError(f"a floor has no shield '{shield}'; choose ours or none")
-    task, weights = FloorTask.build(site, objective), model and np.asarray(approved(site, model).weights).tolist()
+    task, weights = FloorTask.build(site, objective), model and np.asarray(approved(site, model).model.weights).tolist()
     screen = floor_shield(site, model) if shield == "ours" else None
     return task, screen, (site.model_dump_json(exclude_defaults=True), weights)

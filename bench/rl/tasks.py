@@ -16,7 +16,7 @@ from coldaisle.controllers.explore import Relay
 from coldaisle.controllers.sac.policies import FLOOR_FEATURES, ZONE_FEATURES, FloorView, zone_features
 from coldaisle.controllers.sac.training import Outcome
 from coldaisle.controllers.zone import Objective, PaperFilter, ZoneFilter, ZoneShield
-from coldaisle.controllers.zone.objective import PER_KELVIN, PER_VIOLATION, TARIFF
+from coldaisle.controllers.zone.objective import TARIFF
 from coldaisle.hil import Site, make_controller, make_pid
 from coldaisle.identify import Fit, fit_floor
 from coldaisle.traces import InputError
@@ -28,8 +28,8 @@ EXPLORING_HOURS = 3
 SHIELDS = ("ours", "paper", "none")
 # Per share of full power, per K off target, per Pa off target, per squared action, and per step beyond a limit.
 FLOOR_WEIGHTS = {
-    "paper": (0.4, 2 * PER_KELVIN, PER_KELVIN / 2, 0.01, PER_VIOLATION / 5),
-    "energy": (1.0, 0.0, 0.0, 0.01, PER_VIOLATION / 5),
+    "paper": (0.4, 0.2, 0.1, 0.02, 1.0),
+    "energy": (1.0, 0.0, 0.0, 0.02, 1.0),
 }
 Model = Fit | str | Path | None
 
@@ -62,7 +62,9 @@ class ZoneTask:
     def shield(self, name: str = "ours") -> ZoneFilter | None:
         if name not in SHIELDS:
             raise InputError(f"there is no shield '{name}'; choose from {', '.join(SHIELDS)}")
-        return {"ours": ZoneShield.build(self.zone, self.uncertainty), "paper": PaperFilter(self.zone)}.get(name)  # type: ignore[return-value]
+        if name == "ours":
+            return ZoneShield.build(self.zone, self.uncertainty)
+        return PaperFilter(self.zone) if name == "paper" else None
 
     def reset(self, key: Array) -> tuple[Day, ZoneState]:
         day = self.zone.day(self.uncertainty, key)
@@ -116,7 +118,7 @@ class FloorTask:
             )
         costs, targets = site.costs, site.targets
         view = FloorView.build(site.limits.build(site.ahus), targets, site.graph)
-        parts = site.build_twin(), make_pid(site), view, np.float32(FLOOR_WEIGHTS[objective])
+        parts = site.build_twin(), make_pid(site), view, np.array(FLOOR_WEIGHTS[objective], np.float32)
         full_power = costs.fan_power + costs.pumping * costs.water_flow or 1.0
         numbers = targets.cat_limit, targets.dp_limit, costs.pumping, full_power
         return FloorTask(*parts, *numbers, (site.ahus, FLOOR_FEATURES, 2), site.steps(hours, "hours"))

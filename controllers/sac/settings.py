@@ -15,7 +15,10 @@ FAST = {
     "batch": 128,
     "proposals": 0.5,
     "environments": 8,
+    "discount": 0.96,
 }
+FAST_IN_ZONE = {"energy": {"discount": 0.9}, "price": {"discount": 0.99}}
+FAST_ON_FLOOR = {"environments": 2, "buffer": 100_000}  # each AHU adds a row in each step
 
 
 class Settings(Section):
@@ -34,11 +37,11 @@ class Settings(Section):
 
     @staticmethod
     def named(name: str, objective: str = "paper", plant: str = "zone") -> "Settings":
-        """`paper`, or `fast`: small networks, eight environments, and no longer a view than the objective needs."""
+        """`paper`, or `fast`: small networks, several environments, and no longer a view than the objective needs."""
         if name not in ("paper", "fast"):
             raise InputError(f"there are no settings '{name}'; choose fast or paper")
-        discount = {"energy": 0.9, "price": 0.99}.get(objective, 0.96) if plant == "zone" else 0.96
-        return Settings() if name == "paper" else Settings.model_validate(FAST | {"discount": discount})
+        changes = FAST_ON_FLOOR if plant == "floor" else FAST_IN_ZONE.get(objective, {})
+        return Settings() if name == "paper" else Settings.model_validate(FAST | changes)
 
 
 class Recipe(Section):

@@ -1,6 +1,5 @@
 """Policies on disk, in HDF5. Each file is also a checkpoint."""
 
-import json
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +13,7 @@ from coldaisle.controllers.sac.settings import Recipe
 from coldaisle.controllers.sac.training import Tally, Training
 from coldaisle.mpc.limits import Limits
 from coldaisle.traces import InputError
-from coldaisle.traces.files import create_hdf5, open_hdf5, replacing
+from coldaisle.traces.files import attribute, create_hdf5, open_hdf5, replacing
 from coldaisle.traces.kpis import Targets
 from coldaisle.twin import Layout
 
@@ -39,7 +38,7 @@ def read_checkpoint(path: str | Path, recipe: Recipe, like: Training) -> tuple[T
                 what = "another site, model, uncertainty or tariff" if name == "setup" else f"{name} {found}"
                 raise InputError(f"{path}: was trained with {what}; resume with the same options, or choose a new file")
         training = _tree(file, like)
-        blank = np.broadcast_to(np.float32(0), (len(Tally._fields), training.rounds, recipe.settings.environments))
+        blank = np.broadcast_to(np.float32(0), (len(Tally._fields), int(training.rounds), recipe.settings.environments))
         return training, [Tally._make(row) for row in zip(*_tree(file["history"], Tally._make(blank)), strict=True)]
 
 
@@ -67,7 +66,7 @@ def _actor(path: str | Path, plant: str, remedy: str) -> tuple[Recipe, Network]:
 
 
 def _recipe(file: h5py.File) -> Recipe:
-    return Recipe.model_validate(json.loads(str(file.attrs["recipe"])))
+    return Recipe.model_validate_json(attribute(file, "recipe", ""))
 
 
 def _name(place: tuple[Any, ...]) -> str:

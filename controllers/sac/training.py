@@ -72,7 +72,7 @@ class Training(NamedTuple):
         buffer = Transitions._make(
             np.zeros((rows, *x), np.float32) for x in ([features], [actions], [actions], [], [features])
         )
-        return Training(Learner.fresh(features, actions, settings, seed), buffer, np.int32(0))
+        return Training(Learner.fresh(features, actions, settings, seed), buffer, jax.device_put(np.int32(0)))
 
 
 def _begin(task: Task, shield: Any, key: Array) -> tuple[Any, Any]:
@@ -124,7 +124,7 @@ def _round(settings: Settings, task: Task, shield: Any, training: Training, seed
 
 
 @cache
-def trainer(settings: Settings) -> Callable[[Task, Any, Training, int], tuple[Training, Tally]]:
+def trainer(settings: Settings) -> Callable[..., tuple[Training, Tally]]:
     """`(task, shield, training, seed) -> (training, tally)` for one round. `shield` may be None.
 
     The buffer stores the action that the shield let through. A round's random numbers depend only on the seed and

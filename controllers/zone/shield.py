@@ -14,7 +14,7 @@ from coldaisle.twin.plant.roots import root
 from coldaisle.twin.zone import DWELL, PERIOD, STEPS, Reading, Uncertainty, Zone
 
 ROUNDING = 1e-3  # K kept clear of each limit, for float32
-SIDES = np.float32([1, -1])  # the last axis of a bound: the hottest case, then the coldest
+SIDES = np.array([1, -1], np.float32)  # the last axis of a bound: the hottest case, then the coldest
 
 
 @jax.tree_util.register_dataclass
@@ -56,17 +56,13 @@ class ZoneShield:
 
     def gaps(self) -> list[str]:
         """Why the guarantee does not hold for this zone and these bounds. Empty if it does."""
-        zone, bounds = self.zone, self.bounds
-        load = (zone.load + SIDES * zone.load_swing) * (1 + SIDES * bounds.load_step)
-        outside = zone.outside + SIDES * (zone.outside_swing + bounds.sigmas * zone.outside_noise)
-        limits = jnp.array([zone.highest, zone.lowest])
-        load = jnp.maximum(load + SIDES * bounds.sigmas * zone.load_noise, 0)
-        hot, cold = SIDES * (self._next(limits, jnp.array([zone.max_power, 0]), load, outside) - limits) > 0
+        (hot, cold), room = jax.device_get(_worst_cases(self))
         found = {
-            "full power cannot hold the upper limit against the greatest load": hot,
-            "the least load cannot hold the lower limit with the cooler off": cold,
-            "the load may step twice while the cooler crosses its range": bounds.load_step and self.horizon > DWELL,
-            "the limits are too close: one power can be too little and too much": _least_room(self) < 0,
+            "full power cannot hold the upper limit against the greatest load": hot > 0,
+            "the least load cannot hold the lower limit with the cooler off": cold > 0,
+            "the load may step twice while the cooler crosses its range": self.bounds.load_step
+            and self.horizon > DWELL,
+            "the limits are too close: one power can be too little and too much": room < 0,
         }
         return [gap for gap, holds in found.items() if holds]
 
@@ -104,9 +100,16 @@ class ZoneShield:
 
 
 @jax.jit
-def _least_room(shield: ZoneShield) -> Array:
-    """The room that the better backup has at the worst power, at every step and on a grid of readings."""
+def _worst_cases(shield: ZoneShield) -> tuple[Float[Array, " 2"], Array]:
+    """How far one step can carry the room past each limit with the cooler at the end of its range; and the room that
+    the better backup has at the worst power, at every step and on a grid of readings.
+    """
     zone, bounds = shield.zone, shield.bounds
+    peak = (zone.load + SIDES * zone.load_swing) * (1 + SIDES * bounds.load_step)
+    load = jnp.maximum(peak + SIDES * bounds.sigmas * zone.load_noise, 0)
+    outside = jnp.asarray(zone.outside + SIDES * (zone.outside_swing + bounds.sigmas * zone.outside_noise))
+    limits = jnp.array([zone.highest, zone.lowest])
+    overrun = SIDES * (shield._next(limits, jnp.array([zone.max_power, 0]), load, outside) - limits)
 
     def at(step: Array, share: Array, temperature: Array) -> Array:
         forecast = zone.forecast(step)[0]
@@ -116,7 +119,7 @@ def _least_room(shield: ZoneShield) -> Array:
         return room(root(lambda power: -jnp.diff(room(power))[0], 0.0, zone.max_power)).max()
 
     temperatures = jnp.linspace(zone.lowest - bounds.thermometer, zone.highest + bounds.thermometer, 19)
-    return jnp.vectorize(at)(*jnp.meshgrid(jnp.arange(STEPS), jnp.linspace(-1, 1, 21), temperatures)).min()
+    return overrun, jnp.vectorize(at)(*jnp.meshgrid(jnp.arange(STEPS), jnp.linspace(-1, 1, 21), temperatures)).min()
 
 
 @jax.tree_util.register_dataclass
