@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from coldaisle.controllers.interface import Command, Controller, Info, Observation, PlantMeters
+from coldaisle.controllers.interface import OBSERVED, Command, Controller, Info, Observation, PlantMeters
 from coldaisle.controllers.pid import Pid
+from coldaisle.controllers.yardsticks import TrimRespond
 from coldaisle.traces import Source
 from coldaisle.twin.layout import Values
 
@@ -121,11 +122,26 @@ def _known(value: Array, otherwise: Values) -> Array:
     return jnp.where(jnp.isnan(value), otherwise, value)
 
 
+class _Unaware(NamedTuple):
+    """Shows a controller that keeps its own LAT offsets the water as it would normally be."""
+
+    inner: Controller
+    change: Array
+
+    def step(self, state: Any, seen: Observation) -> tuple[Any, Command, Info]:
+        rows = jnp.asarray(seen.rows).at[OBSERVED.index("ewt")].add(self.change)
+        return self.inner.step(state, seen._replace(rows=rows))
+
+
 def _with_offset(controller: Controller, change: Array) -> Controller:
+    """For one step: the controller with `change` added to every LAT offset within it."""
+
     def shifted(part: Any) -> Any:
+        if isinstance(part, TrimRespond):
+            return _Unaware(part, change)
         return replace(part, lat_offset=part.lat_offset + change) if isinstance(part, Pid) else part
 
-    return jax.tree.map(shifted, controller, is_leaf=lambda part: isinstance(part, Pid))
+    return jax.tree.map(shifted, controller, is_leaf=lambda part: isinstance(part, Pid | TrimRespond))
 
 
 def _foretold(seen: Observation, pace: Array, steps: Array) -> Observation:

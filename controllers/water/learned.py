@@ -37,7 +37,7 @@ class Memory(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Learned:
-    """Knows nothing of the plant at first. Each interval it learns from the meters, and moves by up to `stride`."""
+    """Is told nothing of the plant. Each interval it learns from the meters, and moves by up to `stride`."""
 
     normal: np.float32
     highest: np.float32

@@ -8,6 +8,7 @@ import pytest
 from coldaisle import hil
 from coldaisle.controllers import Observation
 from coldaisle.controllers.interface import PlantMeters
+from coldaisle.controllers.yardsticks import TrimRespond
 from coldaisle.hil.water import with_water
 from coldaisle.traces import InputError
 
@@ -95,3 +96,14 @@ def test_trim_and_respond_rides_the_widest_valve():
 def test_unsafe_settings_are_refused(keys, message):
     with pytest.raises(InputError, match=message):
         hil.parse_site(f"[water]\n{keys}")
+
+
+def test_a_floor_under_trim_and_respond_keeps_its_air_when_the_water_moves():
+    site = hil.parse_site('[layout]\naisles = 1\n[water]\ncontrol = "trim-and-respond"')
+    controller = with_water(site, TrimRespond.build(site.pid, site.targets, site.limits.build(2), site.graph, 30))
+    normal, warm = (
+        Observation(np.outer([5, 25, 24.3, 35, 100, x, 0.6, 0.7, 25, 5, 1], np.float32([1, 1])), plant=PlantMeters(x))
+        for x in (20.0, 22.0)
+    )
+    command = jax.jit(lambda: controller.step(controller.init(normal, jax.random.key(0)), warm)[1])()
+    np.testing.assert_allclose(command, warm.applied, atol=1e-5)
