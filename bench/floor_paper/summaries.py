@@ -25,6 +25,7 @@ CONTENDERS = {
     "tracking": "Tracking MPC",
     "default-economic": "Economic MPC, default",
     "economic": "Economic MPC, tuned",
+    "unshielded-economic": "The same, no shield",
     "oracle": "Oracle",
 }
 AXES = {"temperature": "Temperature less setpoint, K", "dp": "DP less setpoint, Pa", "ewt": "EWT, °C", "load": "Load"}
@@ -132,7 +133,7 @@ def yardsticks(result: Result) -> list[Summary]:
             "Cost per floor and day, and saving against tuned PID",
             ["", "Floor cost", "Saving, %", "Of the oracle's, %", "With IT power"],
             money,
-            ["The baselines are tuned for each floor, on other seeds, and have no guard. MPC has its shield."],
+            ["The baselines are tuned for each floor, on other seeds, and have no guard."],
         ),
         Summary(
             "Risk per zone and day, and travel in strokes an hour",

@@ -43,11 +43,13 @@ def explored(site: Site, seed: int) -> Fit:
     return fit_floor(trace, site.graph, site.period)
 
 
-def run_mpc(site: Site, seeds: Sequence[int], hours: float, fit: Fit | None = None, **settings: Any) -> Figures:
-    """MPC as it is shipped, behind its shield, with these `[mpc]` keys. Without `fit`, each seed explores anew."""
+def run_mpc(
+    site: Site, seeds: Sequence[int], hours: float, fit: Fit | None = None, shield: bool = True, **settings: Any
+) -> Figures:
+    """MPC as it is shipped, with these `[mpc]` keys. Without `fit`, each seed explores anew."""
     site = changed(site, "mpc", **settings)
-    runs = (record(site, make_controller(site, "mpc", fit or explored(site, seed)), seed, hours) for seed in seeds)
-    return judge(site, runs)
+    controllers = {seed: make_controller(site, "mpc", fit or explored(site, seed), guard=shield) for seed in seeds}
+    return judge(site, (record(site, controller, seed, hours) for seed, controller in controllers.items()))
 
 
 def _baseline(name: str, site: Site, seeds: Sequence[int], effort: Effort, settings: Settings | None = None) -> Entry:
@@ -60,9 +62,10 @@ def _mpc(objective: str, site: Site, seeds: Sequence[int], effort: Effort) -> En
     return Entry(run_mpc(site, seeds, effort.hours, objective=objective), {})
 
 
-def _tuned_economic(site: Site, seeds: Sequence[int], effort: Effort) -> Entry:
+def _tuned_economic(site: Site, seeds: Sequence[int], effort: Effort, shield: bool = True) -> Entry:
     """The floor is explored once, and the two margins are trimmed for that model on one tuning seed."""
-    run = partial(run_mpc, site, hours=effort.hours, fit=explored(site, TUNING_SEEDS[0]), objective="economic")
+    fit = explored(site, TUNING_SEEDS[0])
+    run = partial(run_mpc, site, hours=effort.hours, fit=fit, shield=shield, objective="economic")
 
     def trial(settings: Sequence[Settings], seeds: Sequence[int]) -> Figures:
         runs = [run(seeds, **each) for each in settings]
@@ -84,6 +87,7 @@ CONTENDERS: dict[str, Callable[[Site, Sequence[int], Effort], Entry]] = {
     "tracking": partial(_mpc, "tracking"),
     "default-economic": partial(_mpc, "economic"),
     "economic": _tuned_economic,
+    "unshielded-economic": partial(_tuned_economic, shield=False),
     "oracle": _oracle,
 }
 
