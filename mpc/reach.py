@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from coldaisle.identify.arx import CAT, DP, EWT, FAN, LOAD, VALVE, Arx
 from coldaisle.identify.envelope import Envelope
+from coldaisle.mpc.limits import Limits
 from coldaisle.mpc.modes import Modes, per_mode
 from coldaisle.mpc.prediction import Estimate, Predictor
 
@@ -32,9 +33,11 @@ class Bounds(NamedTuple):
         beyond = (jnp.maximum(jnp.maximum(self.seen[0] - frame, frame - self.seen[1]), 0) * self.per_unit).sum(0)
         return self.residual * jnp.maximum(1 + beyond, surprise) + self.disturbance + self.sensor_error
 
-    def clearance(self, frame: Float[Array, "signal ahu"], rate: Float[Array, " ahu"]) -> Float[Array, " ahu"]:
-        """How far under its limit a steady CAT must stay for the backup to keep it there, with valve to spare."""
-        return (self.doubt(frame) - (1 - self.gain_error) * rate * self.ramp).max(0)
+    def clearance(self, frame: Float[Array, "signal ahu"], limits: Limits) -> Float[Array, " ahu"]:
+        """How far under its limit a steady CAT must stay for the backup to keep it there."""
+        spare = jnp.maximum(limits.upper[1] - frame[VALVE], 0)
+        relief = jnp.minimum(limits.rate[1] * self.ramp, spare * jnp.diff(self.ramp, axis=0, prepend=0))
+        return (self.doubt(frame) - (1 - self.gain_error) * relief).max(0)
 
 
 class Outlook(NamedTuple):
