@@ -33,12 +33,10 @@ from coldaisle.twin.layout import Values
 
 WINDOW = 120  # steps
 TAIL_HOURS = 1.0  # planned beyond the run, so that it leaves no heat behind to its own profit
-STEP_SIZES = np.float32([[0.002], [0.004]])  # Adam's first, for fan and valve
+STEP_SIZES = np.array([[0.002], [0.004]], np.float32)  # Adam's first, for fan and valve
 FIRST_RISK_PRICE = 0.005  # of a whole budget, as a share of the cost
 REPRICING = 0.1  # the most by which the price of a risk changes in one iteration
-START_MARGINS = np.float32(
-    [[0.3], [0.25]]
-)  # K and Pa inside the limits, of the steady states that the search starts at
+START_MARGINS = np.array([[0.3], [0.25]], np.float32)  # K and Pa inside the limits
 
 
 @jax.tree_util.register_dataclass
@@ -80,11 +78,10 @@ def oracle(site: Site, seed: int, hours: float, iterations: int = 80) -> Playbac
     steps, windows = site.steps(WARM_UP_HOURS + hours), -(-site.steps(WARM_UP_HOURS + hours + TAIL_HOURS) // WINDOW)
     row, first = 1 + np.arange(windows * WINDOW), steps - site.steps(hours)  # a step's outcome is in the next row
     price = site.costs.rates(EPOCH + site.period * np.maximum(row, first), EPOCH + site.period * first)[0]
-    judged = (row >= first) & (row < steps)
-    price, judged = (np.float32(x).reshape(windows, WINDOW).T for x in (price, judged))
+    price, judged = (x.astype(np.float32).reshape(windows, WINDOW).T for x in (price, (row >= first) & (row < steps)))
     drivers, errors = _future(twin, floor.twin.seed, (row - 1).reshape(windows, WINDOW).T)
-    edges = np.float32([[site.targets.cat_limit], [site.targets.dp_limit]]) - errors
-    stiction, budget = np.asarray(twin.parameters.valve_stiction), np.float32([*RISK_BUDGET.values()]) / 24
+    edges = np.array([[site.targets.cat_limit], [site.targets.dp_limit]], np.float32) - errors
+    stiction, budget = np.asarray(twin.parameters.valve_stiction), np.array([*RISK_BUDGET.values()], np.float32) / 24
     smooth = replace(twin, parameters=twin.parameters._replace(valve_stiction=np.full_like(stiction, -1)))
     task = _Task(smooth, floor, limits, drivers, edges, budget, np.float32(site.costs.pumping), price, judged)
     return Playback(_plan(task, iterations), np.stack([0 * stiction, 1.01 * stiction]), limits)
@@ -114,7 +111,7 @@ def _steady(task: _Task) -> tuple[FloorState, Float[Array, "window 2 ahu"]]:
 
     def settle(_: int, carry: tuple[FloorState, Array]) -> tuple[FloorState, Array]:
         state = twin.advance(*carry, drivers)
-        move = np.float32([[0.005], [0.01]]) * (_excess(state, edges) + START_MARGINS)[:, ::-1]
+        move = np.array([[0.005], [0.01]], np.float32) * (_excess(state, edges) + START_MARGINS)[:, ::-1]
         return state, jnp.clip(carry[1] + move, task.limits.lower, task.limits.upper)
 
     return jax.lax.fori_loop(0, 80, settle, (state, jnp.stack([state.fan, state.valve], 1)))
@@ -145,7 +142,7 @@ def _allowed(task: _Task, plan: Float[Array, "step window 2 ahu"]) -> Float[Arra
 @compiled
 def _plan(task: _Task, iterations: int) -> Float[Array, "step 2 ahu"]:
     adam, (resting, commands) = optax.scale_by_adam(b1=0.8, b2=0.99, eps=1e-12), _steady(task)
-    noise = (task.edges.mean((0, 1)) - task.edges) * np.float32([[1], [-1]])
+    noise = (task.edges.mean((0, 1)) - task.edges) * np.array([[1], [-1]], np.float32)
     spread = jnp.maximum(noise.std((0, 1)), 0.01)
 
     def lagrangian(plan: Array, starts: FloorState, worth: FloorState, prices: Array) -> tuple[Array, Any]:

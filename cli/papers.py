@@ -53,7 +53,10 @@ def reproduce_floor_mpc(
 
 
 def _views(*summaries: "Summary") -> list["RenderableType"]:
-    return [view for *head, notes in summaries for view in (table(*head), *notes, *[" "] * bool(notes))]
+    views: list[RenderableType] = []
+    for title, columns, rows, notes in summaries:
+        views += [table(title, columns, rows), *notes, *[" "] * bool(notes)]
+    return views
 
 
 def _histograms(title: str, histograms: Sequence["Histogram"]) -> "RenderableType":

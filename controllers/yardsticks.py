@@ -16,8 +16,8 @@ from coldaisle.traces.kpis import Targets
 from coldaisle.twin import Layout
 
 MOST_REQUESTS = 3
-REQUEST_STEP = np.float32([[0.5], [0.25]])  # Pa and K past the setpoint for each further request
-RESET_REACH = np.float32([[3.0], [4.0]])  # Pa and K by which a reset may leave its starting value
+REQUEST_STEP = np.array([[0.5], [0.25]], np.float32)  # Pa and K past the setpoint for each further request
+RESET_REACH = np.array([[3.0], [4.0]], np.float32)  # Pa and K by which a reset may leave its starting value
 
 
 @jax.tree_util.register_dataclass
@@ -58,7 +58,10 @@ class TrimRespond(Controller):
 
     @staticmethod
     def build(config: PidConfig, targets: Targets, limits: Limits, layout: Layout, period: float) -> "TrimRespond":
-        trim, interval = np.float32([[-config.dp_trim], [config.lat_trim]]), max(round(config.trim_time / period), 1)
+        trim, interval = (
+            np.array([[-config.dp_trim], [config.lat_trim]], np.float32),
+            max(round(config.trim_time / period), 1),
+        )
         loops = config.build(targets, limits, layout, period)
         return TrimRespond(loops, trim, np.float32(config.respond), np.float32(interval))
 

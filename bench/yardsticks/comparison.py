@@ -65,7 +65,9 @@ def _mpc(objective: str, site: Site, seeds: Sequence[int], effort: Effort) -> En
 def _tuned_economic(site: Site, seeds: Sequence[int], effort: Effort, shield: bool = True) -> Entry:
     """The floor is explored once, and the two margins are trimmed for that model on one tuning seed."""
     fit = explored(site, TUNING_SEEDS[0])
-    run = partial(run_mpc, site, hours=effort.hours, fit=fit, shield=shield, objective="economic")
+    run: Callable[..., Figures] = partial(
+        run_mpc, site, hours=effort.hours, fit=fit, shield=shield, objective="economic"
+    )
 
     def trial(settings: Sequence[Settings], seeds: Sequence[int]) -> Figures:
         runs = [run(seeds, **each) for each in settings]

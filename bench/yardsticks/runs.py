@@ -24,7 +24,8 @@ STRETCH = BLOCKS * REFRESH_STEPS
 WIDTH = 30  # runs in a batch; always the same, so that one program serves every sweep of a kind of controller
 Figures = dict[str, np.ndarray]  # the fields of `Kpis`, with a value for each run
 Rows = dict[str, np.ndarray]
-K, T = TypeVar("K"), TypeVar("T")
+K = TypeVar("K")
+T = TypeVar("T")
 
 _rollout = compiled(rollout)
 

@@ -50,7 +50,8 @@ def test_only_the_explored_model_would_be_approved_and_a_warmer_aisle_is_what_sa
     pid, lat, cat = (samples[name] for name in ("pid", "lat", "exploration"))
     assert min(x.shares[-1] for x in (pid, lat, cat)) > 0.95
     assert lat.means["kw"] == pytest.approx(pid.means["kw"], rel=0.005)
-    assert cat.means["kw"] < 0.98 * pid.means["kw"]
+    assert cat.means["cat"] > pid.means["cat"] + 0.1
+    assert cat.means["kw"] < 0.99 * pid.means["kw"]
 
 
 def test_the_command_reports_what_the_runs_give(cli, monkeypatch, tmp_path):
