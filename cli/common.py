@@ -2,10 +2,13 @@
 
 import json
 import math
+import sys
+from _thread import interrupt_main
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
+from threading import Timer
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, ParamSpec
 
 import typer
@@ -34,6 +37,8 @@ def interruptible(command: Callable[P, None]) -> Callable[P, None]:
 
     @wraps(command)
     def run(*arguments: P.args, **options: P.kwargs) -> None:
+        former = sys.unraisablehook
+        sys.unraisablehook = partial(_keep_interrupt, former)
         try:
             command(*arguments, **options)
         except (KeyboardInterrupt, MemoryError) as error:
@@ -41,8 +46,18 @@ def interruptible(command: Callable[P, None]) -> Callable[P, None]:
 
             short = "out of memory; use a smaller input, or a larger machine"
             raise RunError(short if isinstance(error, MemoryError) else "interrupted") from None
+        finally:
+            sys.unraisablehook = former
 
     return run
+
+
+def _keep_interrupt(former: Callable[[Any], object], lost: Any) -> None:
+    """Python prints and drops a Ctrl-C that arrives in a garbage collector's callback, and JAX has one."""
+    if lost.exc_type is KeyboardInterrupt:
+        Timer(0.01, interrupt_main).start()
+    else:
+        former(lost)
 
 
 def emit(as_json: bool, result: Mapping[str, Any], *views: "RenderableType") -> None:

@@ -144,12 +144,13 @@ def read_results(path: str | Path) -> Results:
         rows, done = len(status), status == Status.DONE
         if not rows or not np.isin(status, list(Status)).all():
             raise ValueError("status has no rows, or an unknown value")
+        kpis = {name: _column(x, rows, "f") for name, x in file["kpis"].items()}
         results = Results(
             texts=Texts._make(str(attribute(file, name, file.attrs[name])) for name in Texts._fields),
             fingerprint=str(attribute(file, "fingerprint")),
             finished=bool(file["finished"][()]),
             parameters={name: _column(x, rows, "iufO") for name, x in file["parameters"].items()},
-            kpis={name: np.where(done, _column(file["kpis"][name], rows, "f"), np.nan) for name in FIGURES},
+            kpis={name: np.where(done, kpis.get(name, np.nan), np.nan) for name in FIGURES},  # older files lack some
             status=status,
             outside=_column(file["outside_calibration"], rows, "iu").astype(np.uint8),
             models={attribute(x, "floor"): x[:].tobytes() for x in file.get("models", {}).values()},

@@ -58,7 +58,7 @@ def sweep(
     table = claim(out.with_suffix(".csv"), force or not pending.any(), inputs)  # with none pending, it is our own
     with ExitStack() as stack:
         client = stack.enter_context(connected(scheduler)) if scheduler else None
-        models = earlier.models if earlier else _models(plan, found)
+        models = earlier.models if earlier else kept_files(plan, found)
         job = Job(plan.texts, plan.origin, models, found.events)
         engine, steps = Engine(job), np.zeros(plan.count, int)
         chunks = []
@@ -93,7 +93,8 @@ def _unfinished(out: Path, found: Survey) -> Results | None:
     return earlier
 
 
-def _models(plan: Plan, found: Survey) -> dict[str, bytes]:
+def kept_files(plan: Plan, found: Survey) -> dict[str, bytes]:
+    """The models and policies that the rows need, for `Kept`."""
     policies = {policy_key(name): plan.beside(name).read_bytes() for name in found.policies}
     return {floor: model_file(plan, variant) for floor, variant in found.modelled.items()} | policies
 

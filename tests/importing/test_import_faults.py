@@ -27,7 +27,7 @@ GOOD = "Time,Supply\n2025-03-14 08:00,18.5\n2025-03-14 08:05,18.7\n"
         (GOOD + "Time,Return\n2025-03-14 08:00,30\n", "second table with other columns begins at row 4"),
         (GOOD + '2025-03-14 08:10,"18.9\n2025-03-14 08:15,19\n2025-03-14 08:20,19\n', "quote that is not closed"),
         (GOOD + "soon,1\n" * 20, "row 4, 'soon 1'"),
-        ("Date,Hour,Supply\n" + "".join(f"2025-03-14,{hour},{hour}\n" for hour in range(24)), "no time of day"),
+        ("Date,Slot,Supply\n" + "".join(f"2025-03-14,{hour},{hour}\n" for hour in range(24)), "no time of day"),
         (bytes(range(256)) * 50, "log.csv"),
         pytest.param("x" * 9_000_000 + "x" * 2_000_000, "limit", id="one long line"),
     ],

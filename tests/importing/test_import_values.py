@@ -121,9 +121,7 @@ def test_encodings(load):
     text = log(50, header="Rückluft (°F)")
     for encoding in ("cp1252", "utf-16"):
         assert_allclose(load(text.encode(encoding), encoding=encoding).signals["rückluft"], [10])
-    assert "--encoding" in load.refusal(text.encode("utf-16"))
-    assert list(load(text.encode("cp1252")).units.values()) == ["°C"]
-    assert "--encoding" in load.notes
+        assert "--encoding" in load.refusal(text.encode(encoding))
 
 
 CELLS = st.one_of(

@@ -124,6 +124,7 @@ def test_on_a_running_clock_time_waits_for_the_handshake_and_a_lapse_is_noticed(
 
 
 def test_mpc_learns_its_own_model_and_regains_a_lost_ahu(cli):
+    Path("site.toml").write_text("[layout]\naisles = 3\n[modbus]\ntimeout = 60")  # as other tests compile MPC for
     result = cli("test", "standard", "--site", "site.toml", "--case", "lost link", "--out", ".", "--json")
     assert (result["controller"], result["passed"]) == ("mpc", 1)
     signals = read_trace("lost-link.h5").signals
@@ -134,6 +135,16 @@ def test_mpc_learns_its_own_model_and_regains_a_lost_ahu(cli):
 def test_the_guard_can_be_left_off_a_built_in_controller(cli):
     cli("test", "suite.toml", "--controller", "minimum")
     assert "cat <= 27 °C: broken" in cli("test", "suite.toml", "--controller", "minimum", "--no-guard", status=1)
+
+
+def test_a_class_is_shielded_if_the_switch_asks(cli):
+    samples = Path(__file__).parents[1] / "samples"
+    Path("mine.py").write_text(
+        "class Least:\n def step(self, state, seen): return state, (seen.applied - 0.02).clip(0.4)"
+    )
+    options = "--site", samples / "site-v1.toml", "--controller", "mine.py:Least", "--model", samples / "model-v1.h5"
+    cli("test", "suite.toml", *options, "--shield", "--out", ".", *PATIENT)
+    assert Source.SHIELD in read_trace("first.h5").signals["source"]
 
 
 def test_a_site_on_a_serial_line_is_tested_over_loopback(cli):
@@ -204,7 +215,8 @@ def test_a_class_that_misbehaves_fails_its_case(cli, line, limit, message):
         (["--command", "./no-such-program"], "cannot be started"),
         (["--command", "a 'b"], "check its quotes"),
         (["--command", "a", "--speed", 0], "must be above 0"),
-        (["--command", "a", "--model", "m.h5"], "for the built-in mpc"),
+        (["--command", "a", "--model", "m.h5"], "not for --command"),
+        (["--controller", "mine.py:Mine", "--model", "m.h5"], "only with --shield"),
         (["--case", "third"], "no case has the name or tag 'third'"),
         (["--junit", "mine.py"], "already exists"),
     ],

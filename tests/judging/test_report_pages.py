@@ -1,15 +1,22 @@
 import base64
+import io
 import json
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
 import pytest
+from rich.console import Console
 
 from coldaisle.bench.report import Page, Plot, Section, Table, Tiles, charts
+from coldaisle.bench.sweep.plan import Plan
+from coldaisle.bench.sweep.results import Batch, Status, Texts, create_results, recording
+from coldaisle.bench.sweep.spec import FIGURES
 from coldaisle.hil import parse_site
+from coldaisle.hil.monitor import monitor
 from coldaisle.identify import fit_plain, write_model
-from coldaisle.traces import FLOOR_UNITS, Event, Trace, write_trace
+from coldaisle.traces import FLOOR_UNITS, Event, Source, Trace, write_trace
 from coldaisle.traces.kpis import Kpis, kpis
 
 NASTY = '</script><script>alert("x")</script><img src=x onerror=alert(1)> %{x} $y$'
@@ -177,24 +184,47 @@ def test_signals_are_chosen_by_their_source_names(cli):
     assert list(Read("log.html").plots) == ["Last Point"]
 
 
+def swept(name, text, **figures):
+    """The results of a sweep with these figures. tests/sweeps runs real ones."""
+    plan = Plan(Texts(f"name = '{NASTY}'\n{text}", "", "."), name)
+    create_results(Path(name), plan.texts, "", plan.parameters(), {})
+    rows, figures = np.arange(plan.count), {key: np.array(figures.get(key, [1.0] * plan.count)) for key in FIGURES}
+    with recording(name) as recorder:
+        recorder.add(Batch(rows, figures, np.full(plan.count, Status.DONE), 0 * rows))
+
+
 def test_a_sweep_shows_its_ranking_and_a_capacity_study_its_loads(cli):
-    common = f"name = '{NASTY}'\ncontroller = 'pid'\nhours = 0.2\n[set]\nlayout.aisles = 2\n"
-    # With as many rows and events as the study below, one compiled program serves both.
-    event = "scenario.events = [{ kind = 'load_step', size = 0.1 }]\n"
-    Path("grid.toml").write_text(common + event + "[grid]\npid.lat_offset = [3.0, 3.5, 4.0, 4.5]")
-    best = cli("sweep", "grid.toml", "--out", "grid.h5", "--json")["ranking"][0]
+    text = "[grid]\npid.lat_offset = [3.0, 3.5, 4.0, 4.5]"
+    swept("grid.h5", text, cost=[4, 2.5, 3, 1], seconds_to_breach=[np.inf, np.inf, np.inf, 60])
     cli("report", "grid.h5", "--out", "grid.html")
     page = Read("grid.html")
     page.assert_inert_and_offline()
-    assert page.texts[0] == NASTY
-    assert page.rows[1][:2] == [f"{best['values']['pid.lat_offset']:g}", f"{best['cost']:.4g}"]
-    assert best["cost"] in page.plots["4 choices"][0]["data"][0]["x"]
+    assert page.texts[0] == NASTY and page.rows[1][:2] == ["3.5", "2.5"]
+    assert page.plots["4 choices"][0]["data"][0]["x"].tolist() == [2.5, 3, 4]
     assert "reported alone" in cli("report", "grid.h5", "grid.h5", "--out", "x.html", status=2)
 
-    Path("study.toml").write_text(common + "[capacity]\nload_scale = [0.5, 3.0]\nahus_out = [0]\nwater_loss = true")
-    found = cli("sweep", "study.toml", "--out", "study.h5", "--json")["capacity"][0]
+    text = "[capacity]\nload_scale = [0.5, 3.0]\nahus_out = [0]\nwater_loss = true"
+    swept("study.h5", text, it_kwh=[120, 720] * 2, seconds_to_breach=[np.inf, 400, 900, 350])
     assert cli("report", "study.h5", "--out", "s.html", "--json")["sections"] == ["Summary", "Capacity", "Ride-through"]
-    assert Read("s.html").row("0")[:2] == ["0.5", f"{found['it_kw']:.4g}"]
+    assert Read("s.html").row("0")[:2] == ["0.5", "120"]
+
+
+def test_the_page_and_the_monitor_count_interventions_and_say_when(cli):
+    source = np.zeros((3000, 4))
+    source[10:20, 1] = source[30:35, 1:3] = Source.SHIELD
+    source[-1, 3], source[1500] = Source.NO_SAFE_ACTION, Source.PROBING
+    write_trace(floor(3000, source=source), "run.h5")
+    cli("report", "run.h5", "--out", "run.html")
+    page = Read("run.html")
+    assert ["run", "Shield", "20", "3", "2", "2026-01-01 00:05:00", "2026-01-01 00:17:00"] in page.rows
+    assert np.nanmax(page.plots["Shield"][0]["data"][0]["y"]) == 2 and "Guard" not in page.plots
+
+    totals = {"guard": 0, "shield": 20, "no_safe_action": 1, "probing": 4}
+    assert cli("monitor", "run.h5", "--json")["interventions"] == totals
+    console = Console(force_terminal=True, color_system=None, width=80, height=24, file=io.StringIO())
+    monitor("run.h5", console)
+    for line in ("H shield +20 █·+ ", "! no safe action +1 ·+█ ", "e exploring again +4 ·+█·+ "):
+        assert re.search(line, console.file.getvalue())
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import pytest
 
 from coldaisle.hil import parse_site
 from coldaisle.hil.year import plan_year
+from coldaisle.identify.pue import training
 from coldaisle.traces import Trace
 
 SMALL_SITE = "[layout]\naisles = 2\n[plant]\n"
@@ -16,6 +17,13 @@ def site():
 @pytest.fixture(scope="session")
 def year(site):
     return plan_year(site, vary=True)
+
+
+@pytest.fixture
+def brief(monkeypatch):
+    """Short training, for tests that do not depend on how good a fit is."""
+    for name, value in {"FOLDS": 2, "MOST_TREES": 15, "TRIAL_STEPS": 400, "PAPER_STEPS": (400, 400)}.items():
+        monkeypatch.setattr(training, name, value)
 
 
 @pytest.fixture(scope="session")

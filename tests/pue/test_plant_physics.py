@@ -36,16 +36,18 @@ def test_a_root_is_exact_has_its_gradient_and_stays_in_range():
     def cube_root(x):
         return root(lambda r: r**3 - x, 0.0, 4.0)
 
-    assert cube_root(jnp.array([-1.0, 8.0, 100.0])).tolist() == pytest.approx([0, 2, 4], abs=1e-5)
-    assert jax.grad(cube_root)(10.0) == pytest.approx(10 ** (-2 / 3) / 3, rel=1e-2)
+    roots, slopes = jax.jit(jax.vmap(jax.value_and_grad(cube_root)))(np.float32([-1, 8, 100, 10]))
+    assert roots.tolist()[:3] == pytest.approx([0, 2, 4], abs=1e-5)
+    assert slopes.tolist()[3] == pytest.approx(10 ** (-2 / 3) / 3, rel=1e-2)
 
 
 def test_a_chiller_meets_its_rating_and_loses_efficiency_with_lift_and_at_low_load():
+    @jax.jit
     def cop(share, supply, condenser):
         cooling = share * EQUIPMENT.chiller_capacity
         return cooling / chiller.power(EQUIPMENT, cooling, 1, supply, condenser)
 
-    assert cop(1, 6.67, 35) == pytest.approx(5.5, rel=1e-4)
+    assert float(cop(1, 6.67, 35)) == pytest.approx(5.5, rel=1e-4)
     assert cop(1, 6.67, 40) < 5.5 < cop(1, 12, 35)
     assert cop(0.2, 6.67, 35) < 0.7 * cop(0.7, 6.67, 35)
     loads = EQUIPMENT.chiller_capacity * jnp.array([0, 0.8, 0.9, 9])
@@ -54,16 +56,16 @@ def test_a_chiller_meets_its_rating_and_loses_efficiency_with_lift_and_at_low_lo
 
 def test_a_tower_meets_its_rating_and_evaporates_about_its_latent_heat():
     one, air, heat = Setpoints(4.0, 1.0, 1.0, 0.85), air_at(35, 23.89), EQUIPMENT.tower_capacity
-    cold = root(lambda cold: tower.surplus(EQUIPMENT, one, air, heat, cold, 1.0), 24.0, 50.0)
+    cold = np.array(jax.jit(lambda: root(lambda x: tower.surplus(EQUIPMENT, one, air, heat, x, 1.0), 24.0, 50.0))())
     assert cold[0] == pytest.approx(29.44, abs=0.1)
-    evaporated = tower.water_use(EQUIPMENT, air, heat, cold + 2.8) * (1 - 1 / EQUIPMENT.cycles)
+    evaporated = np.array(jax.jit(tower.water_use)(EQUIPMENT, air, heat, cold + 2.8)) * (1 - 1 / EQUIPMENT.cycles)
     assert evaporated[0] == pytest.approx(heat / 2430, rel=0.15)
 
 
 def test_the_economiser_hands_over_to_the_chillers_as_the_wet_bulb_rises():
     wet = np.linspace(-20, 30, 51, dtype=np.float32)
     air, demand = outside_air(Weather(wet + 1, wet, 101325 + 0 * wet, "wet_bulb")), Demand(700.0, 20.0, 720.0, 25.0)
-    now = jax.jit(operate)(EQUIPMENT, SETPOINTS, air, demand, 27.0, 20.0)
+    now = jax.device_get(jax.jit(operate)(EQUIPMENT, SETPOINTS, air, demand, 27.0, 20.0))
     np.testing.assert_allclose(now.economiser_heat + now.chiller_heat, 25 * WATER_HEAT * 7, rtol=1e-4)
     assert now.chiller_power[0] == 0 and now.economiser_heat[-1] == 0
     assert (np.diff(now.chiller_heat) >= -1e-2).all() and (now.tower_water > wet).all()
@@ -74,7 +76,7 @@ def test_every_hour_of_a_year_rejects_all_the_power_that_it_draws(year):
     # Only the tower fans' work leaves without passing through the water.
     np.testing.assert_allclose(now.tower_heat, now.total_power - now.tower_power, rtol=3e-4)
     c, p = year.conditions, year.plant.equipment
-    surplus = tower.surplus(p, c.plant, c.air, now.tower_heat, now.tower_water, now.tower_fan)
+    surplus = np.array(jax.jit(tower.surplus)(p, c.plant, c.air, now.tower_heat, now.tower_water, now.tower_fan))
     assert np.quantile(abs(surplus) / now.tower_heat, 0.999) < 0.01
     assert (now.chillers_running == 0).any() and now.chillers_running.max() >= 2
 

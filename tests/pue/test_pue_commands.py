@@ -6,7 +6,6 @@ import pytest
 from coldaisle import hil
 from coldaisle.bench.pue import paper, uses
 from coldaisle.identify import pue
-from coldaisle.identify.pue import training
 from coldaisle.traces import read_trace
 from coldaisle.traces.logs import read_log, write_log
 
@@ -22,7 +21,7 @@ def folder(cli, made_up_log):
     return log
 
 
-def test_fit_reads_a_table_and_writes_a_model_and_a_page(cli, folder):
+def test_fit_reads_a_table_and_writes_a_model_and_a_page(cli, folder, brief):
     arguments = (*FIT, "--input", "Supply (°C)", "--target", " PUE ", "--out", "new.h5", "--report", "fit.html")
     result = cli(*arguments, "--refit", "--json")
     assert result["mae"] < result["ridge_mae"] < result["mean_mae"] and result["test_rows"] == 72
@@ -76,12 +75,11 @@ def test_bad_input_is_refused(cli, folder, arguments, message):
     assert message in cli("pue", *arguments.split(), status=2)
 
 
-def test_the_reproduction_reports_every_fit_beside_the_noise_floor(cli, monkeypatch, year):
+def test_the_reproduction_reports_every_fit_beside_the_noise_floor(cli, monkeypatch, year, brief):
     """At a small size, on the year that is already compiled. `uses` has tests of its own."""
     monkeypatch.setattr(hil, "configure", lambda *_, **__: "cpu")  # the command would turn the tests' cache off
     monkeypatch.setattr(paper, "plan_year", lambda *_, **__: year)
-    monkeypatch.setattr(paper, "divide", lambda samples, *how: pue.divide(samples.rows(slice(0, None, 25)), *how))
-    monkeypatch.setattr(training, "PAPER_STEPS", (800, 800))
+    monkeypatch.setattr(paper, "divide", lambda samples, *how: pue.divide(samples.rows(slice(0, None, 50)), *how))
     found = {"bias": 0.01, "days_found": 1, "biased_days": 1, "false_alarm_rate": 0, "clean_days": 1}
     monkeypatch.setattr(uses, "advice_and_check", lambda *_: {"advice": {}, "check": found})
     monkeypatch.setattr(uses, "hotter_months", lambda *_: [])

@@ -35,15 +35,18 @@ def test_the_default_comes_near_the_noise_with_honest_intervals(fit):
     assert 0.84 < fit.score.coverage < 0.98 and not fit.warnings
 
 
-def test_the_papers_preset_has_its_shape_and_scaling_and_learns(made_up_log):
+def test_the_papers_preset_has_its_shape_and_scaling_and_learns(made_up_log, monkeypatch, tmp_path):
+    monkeypatch.setattr("coldaisle.identify.pue.training.PAPER_STEPS", (1200, 1200))
     samples = samples_of(made_up_log())
     fit, training = pue.fit_pue(samples, "paper", "shuffle"), pue.divide(samples, "shuffle")[0]
     assert [weights.shape for weights, _ in fit.model.learners.networks[0]] == [(4, 50), *[(50, 50)] * 4, (50, 1)]
     np.testing.assert_allclose(fit.model.scaling.scale, np.ptp(training.x, axis=0))
     assert fit.score.mae < fit.score.mean_mae / 2 and "Shuffling" in fit.warnings[-1]
+    pue.write_pue_model(fit, tmp_path / "m.h5")
+    assert pue.read_pue_model(tmp_path / "m.h5").model.preset == "paper"
 
 
-def test_the_test_rows_never_reach_the_model(made_up_log):
+def test_the_test_rows_never_reach_the_model(made_up_log, brief):
     samples = samples_of(made_up_log(100))
     spoiled = samples._replace(y=np.r_[samples.y[:70], samples.y[70:] + 1])
     first, second = (pue.fit_pue(x).model.predict(samples.x).value for x in (samples, spoiled))
@@ -64,10 +67,11 @@ def test_stray_readings_and_spikes_in_training_do_little_harm(made_up_log):
     assert pue.fit_pue(samples_of(log)).score.mae < 0.006
 
 
-def test_a_log_in_which_nothing_varies_still_fits(made_up_log):
-    fit = pue.fit_pue(samples_of(changed(made_up_log(30), pue=np.full(30, 1.3), wind=np.zeros(30)), ["wind"]))
-    assert fit.score.mae < 1e-6 and "nothing learned about: wind" in fit.warnings[0]
-    assert pue.explain(fit.model)[0].importance == 0
+def test_a_log_in_which_nothing_varies_still_fits(made_up_log, brief, tmp_path):
+    fit = pue.fit_pue(samples_of(changed(made_up_log(30), pue=np.full(30, 1.3), **dict.fromkeys(INPUTS, np.zeros(30)))))
+    assert fit.score.mae < 1e-6 and "nothing learned about: oat" in fit.warnings[0]
+    pue.write_pue_model(fit, tmp_path / "m.h5")
+    assert pue.explain(pue.read_pue_model(tmp_path / "m.h5").model)[0].importance == 0
 
 
 def test_the_free_cooled_room_beats_ridge_and_matches_boosting(shared):
@@ -98,11 +102,11 @@ def test_intervals_widen_and_a_flag_rises_outside_the_data(fit):
     assert low[1] < 1.15 + 0.005 * 35 + 0.1 + 0.002 < high[1]
 
 
-def test_a_combination_that_never_occurred_is_outside(made_up_log):
+def test_a_combination_that_never_occurred_is_outside(made_up_log, brief):
     log = made_up_log(200)
-    model = pue.fit_pue(samples_of(changed(log, wind=log.signals["oat"] / 2), ["oat", "wind"])).model
-    assert model.outside(np.array([[4, 2], [4, 8.0]])).tolist() == [False, True]
-    assert {curve.twin for curve in pue.explain(model)} == {"oat", "wind"}
+    model = pue.fit_pue(samples_of(changed(log, wind=log.signals["oat"] / 2), INPUTS)).model
+    assert model.outside(np.array([[2, 1000, 20, 1], [2, 1000, 20, 9.0]])).tolist() == [False, True]
+    assert {curve.twin for curve in pue.explain(model) if curve.twin} == {"oat", "wind"}
 
 
 def test_curves_recover_each_inputs_effect(fit):

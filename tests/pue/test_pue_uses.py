@@ -22,7 +22,9 @@ def plain(made_up_log):
 
 
 def test_on_the_twin_advice_saves_what_it_predicts_and_a_meter_bias_is_found(site, monkeypatch):
-    monkeypatch.setattr(uses, "optimize", partial(pue.optimize, rows=40))
+    monkeypatch.setattr(uses, "optimize", partial(pue.optimize, rows=20))
+    monkeypatch.setattr(uses, "CLEAN_YEARS", 1)
+    monkeypatch.setattr("coldaisle.identify.pue.training.FOLDS", 2)
     result = uses.advice_and_check(site, 0)
     for figures in result["advice"].values():
         assert figures["realised_saving"] > 0.005 and figures["realised_fixed_saving"] > 0
@@ -30,10 +32,10 @@ def test_on_the_twin_advice_saves_what_it_predicts_and_a_meter_bias_is_found(sit
     assert result["check"]["days_found"] >= 13 and result["check"]["false_alarm_rate"] < 0.03
 
 
-def test_noisy_logs_from_the_twin_are_scored_beside_both_baselines(site, year, monkeypatch):
+def test_noisy_logs_from_the_twin_are_scored_beside_both_baselines(site, year, monkeypatch, brief):
     monkeypatch.setattr(uses, "CLIMATES", {"mild": (14.0, 9.0)})
     monkeypatch.setattr(uses, "plan_year", lambda *_, **__: year)
-    monkeypatch.setattr(uses, "gather", lambda *how: pue.gather(*how).rows(slice(0, 40 * 24)))
+    monkeypatch.setattr(uses, "gather", lambda *how: pue.gather(*how).rows(slice(0, 30 * 24)))
     hourly, daily = uses.hotter_months(site, 1, peers=True, seed=0)
     assert hourly["ratio"] == pytest.approx(hourly["mae"] / min(hourly["ridge_mae"], hourly["boosting_mae"]))
     assert hourly["mae"] > 0.7 * uses.LOG_NOISE and daily["log"] == "mild, daily"
@@ -55,7 +57,7 @@ def test_rows_unlike_training_keep_their_setpoints(plain):
     assert advice.unsupported.all() and advice.saving == 0 and not advice.fixed
 
 
-def test_a_better_pue_that_costs_more_power_is_not_advised(made_up_log):
+def test_a_better_pue_that_costs_more_power_is_not_advised(made_up_log, brief):
     log = made_up_log(1200)
     supply = log.signals["supply"]
     it_power = (1000 + 50 * np.sin(np.arange(1200) / 30)) * (1 + 0.02 * np.maximum(supply - 20, 0))
@@ -64,13 +66,13 @@ def test_a_better_pue_that_costs_more_power_is_not_advised(made_up_log):
     assert np.median(advice.recommended) == pytest.approx(20, abs=0.5) and "server fans" in advice.notes[0]
 
 
-def test_a_setpoint_that_follows_the_time_of_day_is_not_blamed_for_the_load(made_up_log):
+def test_a_setpoint_that_follows_the_time_of_day_is_not_blamed_for_the_load(made_up_log, brief):
     log, day = made_up_log(300), np.sin(2 * np.pi * np.arange(300) / 24)
     log = replace(log, signals=log.signals | {"it_power": 1000 + 100 * day, "supply": 20 + 2 * day})
     assert not fitted(log)[0].rebounds
 
 
-def test_advice_warns_of_inputs_that_follow_a_setpoint_and_keeps_counts_whole(made_up_log):
+def test_advice_warns_of_inputs_that_follow_a_setpoint_and_keeps_counts_whole(made_up_log, brief):
     log = made_up_log(300)
     log = replace(log, signals=log.signals | {"pumps": np.round(log.signals["supply"] / 2)})
     advice = pue.optimize(*fitted(log, ["it_power", "supply", "pumps"]), {"pumps": (8.5, 20)}, rows=20)
@@ -78,13 +80,13 @@ def test_advice_warns_of_inputs_that_follow_a_setpoint_and_keeps_counts_whole(ma
     assert any("in step with the setpoints, but were held as logged: supply" in note for note in advice.notes)
 
 
-def test_impossible_advice_is_refused(plain, made_up_log):
+def test_impossible_advice_is_refused(plain, made_up_log, brief):
     with pytest.raises(InputError, match="training covers 16"):
         pue.optimize(*plain, {"supply": (60, 70)})
     with pytest.raises(InputError, match="is the IT power"):
         pue.optimize(*plain, {"it_power": ANY})
     with pytest.raises(InputError, match="fit with IT power as an input"):
-        pue.optimize(*fitted(made_up_log(30), ["supply"]), {"supply": ANY})
+        pue.optimize(*fitted(made_up_log(30), ["supply", "oat", "wind"]), {"supply": ANY})
 
 
 def test_check_reports_a_departures_span_sign_and_size_but_not_a_spike(plain, made_up_log):

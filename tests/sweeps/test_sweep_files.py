@@ -1,5 +1,6 @@
 """Sweep files, the rows and arrays that they make, and what is drawn from results. Nothing here runs a floor."""
 
+import shutil
 from pathlib import Path
 
 import jax
@@ -8,10 +9,13 @@ import pytest
 
 from coldaisle.bench.sweep import Results, Status, capacity, ranking
 from coldaisle.bench.sweep.building import Builder
+from coldaisle.bench.sweep.learning import Kept
 from coldaisle.bench.sweep.plan import Plan
 from coldaisle.bench.sweep.results import Texts
+from coldaisle.bench.sweep.running import kept_files
 from coldaisle.bench.sweep.survey import survey
 from coldaisle.controllers.compiling import even_batch
+from coldaisle.controllers.shield import ShieldConfig
 from coldaisle.hil import make_controller
 
 
@@ -67,10 +71,39 @@ def test_reused_arrays_are_those_that_each_rows_own_site_builds():
     limits.fan_rate = [0.02, 0.03]
     targets.cat = [24, 25]
     "scenario.events[0].size" = [0.1, 0.2]""")
-    for form, row in Builder(laid_out, {}, 1).rows(range(laid_out.count)):
+    for form, row in Builder(laid_out, Kept({}, ""), 1).rows(range(laid_out.count)):
         site, case = laid_out.scenario(laid_out.settings(row.number), "")[0], form.tree.unflatten(row.leaves)
         expected = site.host_twin(), make_controller(site, "pid"), site.tally().yardstick
         assert jax.tree.all(jax.tree.map(np.array_equal, (case.twin, case.controller, case.yardstick), expected))
+
+
+@pytest.mark.parametrize("switch", ["shield", "guarded"])
+def test_a_given_model_reaches_the_shield_of_any_controller(tmp_path, switch):
+    site, model = (Path(__file__).parents[1] / "samples" / name for name in ("site-v1.toml", "model-v1.h5"))
+    text = f"site = '{site}'\nmodel = '{model}'\n{switch} = false\n[[cases]]\nname = 'bare'\n"
+    text += f"[[cases]]\nname = 'shielded'\n{switch} = true\n[grid]\ncontroller = ['cat-pi', 'trim-respond']"
+    (tmp_path / "spec.toml").write_text(text)
+    laid_out = Plan.load(tmp_path / "spec.toml")
+    kept = Kept(kept_files(laid_out, survey(laid_out)), "")
+    built = [form.tree.unflatten(row.leaves).controller for form, row in Builder(laid_out, kept, 0).rows(range(4))]
+    assert [type(x).__name__ for x in built] == ["CatPi", "TrimRespond", "Shield", "Shield"]
+
+
+def test_a_policy_is_found_beside_the_file_and_kept_with_the_results(tmp_path):
+    shutil.copy(Path(__file__).parents[1] / "samples" / "policy-v1.h5", tmp_path / "mine.h5")
+    (tmp_path / "spec.toml").write_text("controller = 'mine.h5'\nshield = false\n[set]\nlayout.aisles = 1")
+    laid_out = Plan.load(tmp_path / "spec.toml")
+    kept = Kept(kept_files(laid_out, survey(laid_out)), "")
+    (tmp_path / "mine.h5").unlink()
+    ((form, row),) = Builder(laid_out, kept, 0).rows([0])
+    assert type(form.tree.unflatten(row.leaves).controller).__name__ == "FloorPolicy"
+
+
+def test_the_switch_and_the_sites_shield_table_are_varied_apart():
+    key, field = next((key, x) for key, x in ShieldConfig.model_fields.items() if x.annotation is float and x.default)
+    laid_out = plan(f"[grid]\nshield = [true, false]\n'shield.{key}' = [{0.9 * field.default}]")
+    site, run = laid_out.checked(1)
+    assert (run.shield, getattr(site.shield, key)) == (False, 0.9 * field.default)
 
 
 @pytest.mark.parametrize(
@@ -95,6 +128,8 @@ def test_reused_arrays_are_those_that_each_rows_own_site_builds():
         ('site = "lost.toml"', "lost.toml: No such file"),
         ('controller = "mpc"\nmodel = "lost.h5"', "lost.h5: no such file"),
         ('[set]\nscenario.load_file.file = "lost.csv"', "lost.csv: no such file"),
+        ('controller = "lost.h5"', "lost.h5: no such file"),
+        ("shield = true\nguarded = true", "'shield' is given twice"),
         ("# nothing", "is empty"),
         ("format_version = 2\nnew = 1", "upgrade coldaisle"),
     ],

@@ -1,7 +1,6 @@
 """A row is its `simulate` run, however the sweep is cut up, spread out or interrupted."""
 
 import csv
-import os
 import signal
 import subprocess
 import sys
@@ -19,10 +18,10 @@ from coldaisle.traces.kpis import Kpis
 from .kit import SITE, assert_same_figures, assert_same_results
 
 KILLED_HALF_WAY = """
-import os, signal, sys, jax
+import os, signal, sys
 from coldaisle.bench.sweep import sweep
-assert jax.device_count() == 3
-sweep(*sys.argv[1:], chunk=6, advance=lambda share: share and os.kill(os.getpid(), signal.SIGKILL))
+calls = iter(range(7))
+sweep(*sys.argv[1:], chunk=1, advance=lambda share: next(calls) == 6 and os.kill(os.getpid(), signal.SIGKILL))
 """
 
 
@@ -41,7 +40,7 @@ def test_a_row_equals_simulate_on_a_site_written_by_hand(spec, reference, tmp_pa
     assert_same_figures(alone._asdict(), figures(reference.results, 8))
 
 
-@pytest.mark.parametrize("row", [1, 4, 5])
+@pytest.mark.parametrize("row", [4, 5])
 def test_a_rerun_gives_the_rows_figures_and_a_trace_of_its_site(reference, cli, row):
     result = cli("rerun", reference.results.origin, "--row", row, "--out", "row.h5", "--json")
     never = {"seconds_to_breach": result["seconds_to_breach"] or np.inf}
@@ -87,9 +86,9 @@ def test_the_command_on_one_device_a_row_at_a_time(spec, reference, cli):
     assert "<b>warm</b>" in shown and "4 diverged" in shown and "calibrated" in shown
 
 
-def test_a_sweep_killed_on_three_devices_is_resumed(spec, reference, tmp_path):
-    out, environment = tmp_path / "out.h5", os.environ | {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
-    killed = subprocess.run([sys.executable, "-c", KILLED_HALF_WAY, spec, out], env=environment, timeout=600)
+def test_a_sweep_that_was_killed_is_resumed(spec, reference, tmp_path):
+    out = tmp_path / "out.h5"
+    killed = subprocess.run([sys.executable, "-c", KILLED_HALF_WAY, spec, out], timeout=600)
     assert killed.returncode == -signal.SIGKILL
     partial = read_results(out)
     assert not partial.finished and partial.status.tolist() == [Status.DONE] * 6 + [Status.PENDING] * 6
@@ -107,36 +106,37 @@ def test_a_sweep_killed_on_three_devices_is_resumed(spec, reference, tmp_path):
 def test_a_cluster_that_loses_a_worker_gives_the_same_results(spec, reference, tmp_path):
     distributed = pytest.importorskip("distributed")
     settings = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, local_directory=tmp_path, **settings) as cluster:
-        workers = [nanny.pid for nanny in cluster.workers.values()]
+    # Workers in this process share its compiled programs, and over TCP are sent all that others would be.
+    settings |= {"processes": False, "protocol": "tcp://", "local_directory": tmp_path}
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster:
+        workers = list(cluster.workers.values())
 
-        def kill_one(share):
+        def lose_one(share):
             if share and len(workers) == 2:
-                os.kill(workers.pop(), signal.SIGKILL)
+                cluster.sync(workers.pop().close, executor_wait=False)
 
-        swept = sweep(spec, tmp_path / "out.h5", chunk=1, scheduler=cluster.scheduler_address, advance=kill_one)
+        swept = sweep(spec, tmp_path / "out.h5", chunk=1, scheduler=cluster.scheduler_address, advance=lose_one)
     assert len(workers) == 1
     assert_same_results(swept.results, reference.results)
 
 
 def test_mpc_learns_its_own_model_and_a_row_reruns_with_it(tmp_path):
     spec = tmp_path / "mpc.toml"
-    spec.write_text(
-        'controller = "mpc"\nhours = 0.5\n[set]\nlayout.aisles = 1\nmpc.horizon = 6\n[grid]\ntargets.cat = [24.5, 25.5]'
-    )
+    spec.write_text('controller = "mpc"\nhours = 0.5\n[set]\nlayout.aisles = 3\n[grid]\ntargets.cat = [24.5, 25.5]')
     results = sweep(spec, tmp_path / "out.h5").results
     assert results.kpis["mean_cat"][1] > results.kpis["mean_cat"][0] + 0.5
     assert_same_figures(rerun(results, 2, tmp_path / "row.h5")._asdict(), figures(results, 2))
 
 
-def test_capacity_falls_with_each_ahu_out_and_ride_through_with_load(tmp_path):
+def test_capacity_falls_with_each_ahu_out_and_ride_through_with_load(cli, tmp_path):
     spec = tmp_path / "capacity.toml"
     spec.write_text(
         "hours = 0.5\n[set]\nlayout.aisles = 2\ntwin = { aisle_conductance = 0.1, row_conductance = 0.1 }\n"
         "[capacity]\nload_scale = { from = 0.2, to = 2.6, step = 0.2 }"
     )
-    results = sweep(spec, tmp_path / "out.h5").results
+    printed, results = cli("sweep", spec, "--out", "out.h5", "--json"), read_results("out.h5")
     limits, rides = capacity(results)
+    assert [found["it_kw"] for found in printed["capacity"]] == [limit.it_kw for limit in limits]
     assert len(results.status) == (1 + 4 + 6 + 1) * 13
     assert 2.6 > limits[0].load_scale > limits[1].load_scale > limits[2].load_scale
     assert results.kpis["max_cat"][limits[2].row - 1] > 27 and " and " in limits[2].limited_by

@@ -91,7 +91,7 @@ def _is_scheduled(values: np.ndarray, period: float, on_off: bool, sparse: bool)
     """Whether a point with regular steps is logged on change all the same: by a schedule, or once a day besides."""
     if not (on_off or sparse):
         return False
-    changes = np.count_nonzero(np.diff(values)) / (len(values) - 1) if len(values) > 1 else float(on_off)
+    changes = np.count_nonzero(values[1:] != values[:-1]) / (len(values) - 1) if len(values) > 1 else float(on_off)
     if on_off:
         return bool(period > SLOWEST_POLL or (sparse and changes >= 0.5))
     return bool(period > SLOWEST_POLL and changes < 0.7)
