@@ -20,6 +20,7 @@ CONSUMERS = {
 CONTENDERS = {
     "pid": "Tuned PID",
     "trim-respond": "Trim and respond (T&R)",
+    "water-only": "T&R floor, learned water",
     "floor-only": "MPC, fixed water",
     "whole-plant": "MPC, learned water",
     "oracle": "Oracle",

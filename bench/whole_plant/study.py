@@ -26,7 +26,7 @@ AIM = 0.18
 SITE = 'simulated = true\n[layout]\naisles = 3\n[mpc]\nobjective = "economic"\n[plant]\n[water]'  # all else is default
 MADE_UP = {"made-up hot": {"mean": 22.0, "swing": 11.0}, "made-up mild": {"mean": 14.0, "swing": 9.0}}
 WARMTH = {"pid": "lat_offset", "trim-respond": "cat_setpoint"}  # the key by which each baseline holds cooler air
-CONTENDERS = ("pid", "trim-respond", "floor-only", "whole-plant", "oracle")
+CONTENDERS = ("pid", "trim-respond", "water-only", "floor-only", "whole-plant", "oracle")
 
 
 class Effort(NamedTuple):
@@ -71,6 +71,8 @@ def reproduce_whole_plant(
             return trial.oracle(site, twin, seed)
         if name in WARMTH:
             return trial.run(site, twin, _baseline(site, name, tuned[city, name]), seed)
+        if name == "water-only":
+            return trial.run(site, twin, _baseline(site, "trim-respond", tuned[city, "trim-respond"], "learned"), seed)
         floor = make_controller(site, "mpc", fits[seed])
         return trial.run(site, twin, with_water(site, floor) if name == "whole-plant" else floor, seed)
 
@@ -112,11 +114,11 @@ def _year(path: str | Path) -> Weather:
     return weather
 
 
-def _baseline(site: Site, name: str, settings: Settings) -> Controller:
+def _baseline(site: Site, name: str, settings: Settings, water: str = "trim-and-respond") -> Controller:
     floor = baseline(site, name, {key: x for key, x in settings.items() if key != "wide_open"})
     if "wide_open" not in settings:
         return floor
-    return with_water(changed(site, "water", control="trim-and-respond", wide_open=settings["wide_open"]), floor)
+    return with_water(changed(site, "water", control=water, wide_open=settings["wide_open"]), floor)
 
 
 def _tuned(site: Site, twin: Twin, name: str, gains: Settings, effort: Effort) -> Settings:

@@ -14,7 +14,8 @@ from coldaisle.traces.schema import Section
 
 Celsius = Annotated[float, Field(ge=1, le=45)]
 USUAL_REACH = 4.0  # K either side of normal, unless a range is given
-LAST_TRAVEL = 0.05  # of a valve; a zone that needs it is short of cooling
+TIGHT = 0.7  # share of the spare travel that is left when the water starts to cool at once
+EASING = 0.15  # share of the fastest change at which it then cools
 MOST_REQUESTS = 3  # that are answered in one interval
 
 
@@ -30,7 +31,7 @@ class WaterConfig(Section):
     dew_margin: float = Field(1.0, ge=0, le=10, description="K by which the water stays above it")
     interval: float = Field(600.0, ge=60, le=7200, description="s between choices of a setpoint")
     stride: float = Field(0.15, gt=0, le=2, description="K, the largest change that one choice makes")
-    spare_valve: float = Field(0.2, ge=0.06, le=0.6, description="travel that the widest valve keeps in hand")
+    spare_valve: float = Field(0.25, ge=0.06, le=0.6, description="travel that the widest valve keeps in hand")
     trim: float = Field(0.1, gt=0, le=2, description="K per interval; this and the next three are trim-and-respond's")
     respond: float = Field(0.15, gt=0, le=5, description="K per request")
     ignored: int = Field(0, ge=0, description="requests")
@@ -63,21 +64,14 @@ class WaterConfig(Section):
         period: float,
     ) -> WholePlant:
         steps = max(round(self.interval / period), 1)
+        widest, tight = top_valve - self.spare_valve, top_valve - TIGHT * self.spare_valve
         reset: Reset
         if self.control == "learned":
-            numbers = self.stride, top_valve - self.spare_valve, fan_power, steps * period / 3600
-            reset, short = Learned(*map(np.float32, (limits.normal, limits.highest, *numbers))), top_valve - LAST_TRAVEL
+            numbers = limits.normal, limits.highest, self.stride, widest, fan_power, steps * period / 3600
+            reset = Learned(*map(np.float32, numbers))
         else:  # its own requests answer wide-open valves
-            warm = targets.cat_limit - targets.cat_band
-            settings = (
-                self.trim,
-                self.respond,
-                MOST_REQUESTS * self.respond,
-                self.ignored,
-                top_valve * self.wide_open,
-                warm,
-            )
-            reset, short = TrimAndRespond(*map(np.float32, settings)), np.inf
-        return WholePlant(
-            inner, reset, limits, np.int32(steps), *map(np.float32, (self.stride / steps, targets.cat_limit, short))
-        )
+            answers = self.trim, self.respond, MOST_REQUESTS * self.respond, self.ignored
+            requests = top_valve * self.wide_open, targets.cat_limit - targets.cat_band
+            reset, tight = TrimAndRespond(*map(np.float32, (*answers, *requests))), np.inf
+        layer = self.stride / steps, targets.cat_limit, tight, EASING * limits.rate
+        return WholePlant(inner, reset, limits, np.int32(steps), *map(np.float32, layer))

@@ -64,7 +64,7 @@ class WaterState(NamedTuple):
 class WholePlant(Controller):
     """Runs `inner` on the floor, and ramps the water to what `reset` chooses every `interval` steps.
 
-    While a zone is short of cooling the water cools at full rate, and while data are missing it returns to normal.
+    While a zone is short of cooling the water cools, and while data are missing it returns to normal.
     Any PID within `inner`, fallbacks included, holds the air that it would hold with normal water.
     """
 
@@ -74,7 +74,8 @@ class WholePlant(Controller):
     interval: np.int32
     rise: np.float32  # K per step at which cold water returns to normal, so that the floor can follow
     cat_limit: np.float32
-    short_valve: np.float32  # an opening above which a zone counts as short
+    tight_valve: np.float32  # an opening above which the water cools at once
+    easing: np.float32  # K per step that it then cools by; gently, since the valves answer late
 
     def init(self, observation: Observation, key: Array) -> WaterState:
         now = _known(meters(observation).setpoint, self.limits.normal)
@@ -95,12 +96,11 @@ class WholePlant(Controller):
         floor = _with_offset(self.inner, limits.normal - now)
         inner, command, info = floor.step(state.inner, _foretold(observation, pace, wait))
 
-        starved = ours & ((command[1] > self.short_valve) | (info.source == Source.NO_SAFE_ACTION))
-        short = (starved | (observation.cat_max >= self.cat_limit)).any()
+        urgent = ((ours & (info.source == Source.NO_SAFE_ACTION)) | (observation.cat_max >= self.cat_limit)).any()
+        short = urgent | (ours & (command[1] > self.tight_valve)).any()
         blind = ((ours & ~jnp.isnan(observation.cat)).mean() < LEAST_DATA) | jnp.isnan(plant.setpoint + goal)
-        wanted = jnp.where(
-            short, now - limits.rate, jnp.where(blind, jnp.minimum(limits.normal, now + self.rise), now + pace)
-        )
+        wanted = jnp.where(blind, jnp.minimum(limits.normal, now + self.rise), now + pace)
+        wanted = jnp.where(short, jnp.minimum(wanted, now - jnp.where(urgent, limits.rate, self.easing)), wanted)
         setpoint = jnp.clip(wanted, *limits.window(now, plant.dew_point))
         goal = jnp.where(short, jnp.minimum(goal, setpoint), jnp.where(blind, jnp.nan, goal))
         return WaterState(inner, memory, setpoint, now, goal, wait), command, info

@@ -56,14 +56,14 @@ def test_it_finds_the_cheapest_water(best):
 
 
 def test_it_keeps_valve_to_spare_and_to_its_range():
-    assert setpoints(best=24, valve=0.74)[-1000:].mean() == pytest.approx(21, abs=0.15)
+    assert setpoints(best=24, valve=0.69)[-1000:].mean() == pytest.approx(21, abs=0.15)
     assert setpoints("range = [19, 20.5]").max() == 20.5
 
 
-@pytest.mark.parametrize("trouble", [{"valve": (3000, 0.9)}, {"cat": (3000, 27.0)}])
-def test_it_backs_off_in_the_step_that_a_zone_runs_short(trouble):
+@pytest.mark.parametrize(("trouble", "fall"), [({"valve": (3000, 0.9)}, 0.01875), ({"cat": (3000, 27.0)}, 0.125)])
+def test_it_backs_off_in_the_step_that_a_zone_runs_short(trouble, fall):
     water = setpoints(**trouble)
-    assert np.diff(water[2999:3004]) == pytest.approx([-0.125] * 4, abs=1e-5)
+    assert np.diff(water[2999:3004]) == pytest.approx([-fall] * 4, abs=1e-5)
 
 
 @pytest.mark.parametrize("best", [18.0, 22.0])
