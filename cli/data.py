@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -77,6 +76,8 @@ def import_(
 
 
 def _views(report: "ImportReport", map_file: Path | None) -> Iterator["RenderableType"]:
+    from coldaisle.traces.terminal import stamp
+
     columns = ("Signal", "Source", "Unit", "Readings", "Low", "High", "Period (s)", "Gaps")
     yield table("Points", columns, map(_point_row, report.points[:POINTS_SHOWN]))
     if len(report.points) > POINTS_SHOWN:
@@ -88,10 +89,7 @@ def _views(report: "ImportReport", map_file: Path | None) -> Iterator["Renderabl
             quoted = f": {dropped.first_text}" if dropped.first_text else ""
             yield f"  dropped {dropped.rows:,} with {dropped.reason}, from row {dropped.first_row}{quoted}"
     yield from (f"Note: {note}" for note in report.notes)
-    start, end = (
-        f"{datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=time):%Y-%m-%d %H:%M:%S}"
-        for time in (report.start, report.end)
-    )
+    start, end = stamp(report.start), stamp(report.end)
     spacing = f", usually {report.period:g} s apart, with {report.gaps:,} gaps" if report.rows > 1 else ""
     yield f"Wrote {report.out}: {report.rows:,} rows from {start} to {end} UTC{spacing}."
     if map_file:

@@ -77,8 +77,8 @@ def replay(
         with progress("Scoring", None):
             twin = floor.build_twin(recorded.period)
             errors = score_twin(twin, recorded, steps or (1, 12, 60), opt.conditions(where))
-        view = error_table("Twin's error over the recording", errors, recorded.units)
-        return emit(as_json, errors | {"device": used}, view)
+        title = "Twin's error over the recording"
+        return emit(as_json, errors | {"device": used}, error_table(title, errors, recorded.units))
     with tempfile.TemporaryDirectory(prefix="coldaisle-") as folder:
         path = claim(out or Path(folder, "run.h5"), force, inputs=[trace, model, site])
         settings = {"model": model, "solver": solver, "seed": seed, "force": force}

@@ -3,7 +3,6 @@
 import math
 import warnings
 from dataclasses import replace
-from datetime import UTC, datetime
 
 import numpy as np
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -15,7 +14,7 @@ from coldaisle.identify.arx import FLOOR_SIGNALS
 from coldaisle.traces import Event, Source, Trace
 from coldaisle.traces.interventions import Interventions
 from coldaisle.traces.kpis import floor_power
-from coldaisle.traces.terminal import printable
+from coldaisle.traces.terminal import printable, stamp
 
 LABEL = 11  # columns left of the maps and trends
 BARS = "▁▂▃▄▅▆▇█"
@@ -42,10 +41,6 @@ STATES = {  # in the same order of mild to grave
     Source.OFFLINE: ("X", "bold white on red", "offline"),
 }
 ROUTINE = ("start", "end", "remote", "link_back")
-
-
-def stamp(time: float, spelling: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
-    return datetime.fromtimestamp(time, UTC).strftime(spelling)
 
 
 def event_line(event: Event) -> str:
@@ -110,7 +105,7 @@ class Dashboard:
             yield line
 
     def _title(self, width: int) -> Text:
-        rest = f"  {printable(self._state)}  {stamp(self._trace.time[-1])}"
+        rest = f"  {printable(self._state)}  {stamp(self._trace.time[-1])} UTC"
         return Text.assemble((printable(self._site.name)[: max(width - len(rest), 8)], "bold"), rest)
 
     def _maps(self, width: int) -> list[Text]:

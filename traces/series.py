@@ -1,11 +1,10 @@
 """Series that a site takes from a file: load, water temperature, prices and carbon intensity."""
 
 import re
-from datetime import UTC, date, datetime, time
+from datetime import date, datetime, time
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
-from zoneinfo import ZoneInfo
 
 import numpy as np
 from pydantic import AfterValidator, Field, PrivateAttr
@@ -13,7 +12,9 @@ from pydantic import AfterValidator, Field, PrivateAttr
 from coldaisle.traces.errors import InputError
 from coldaisle.traces.logs import measured, read_table
 from coldaisle.traces.schema import Names, Section
+from coldaisle.traces.terminal import stamp
 from coldaisle.traces.trace import Trace
+from coldaisle.traces.zones import named_zone
 
 DAY = 86400.0
 MAX_VALUES = 20_000_000
@@ -21,10 +22,8 @@ IMPORT_KEYS = ("timezone", "period", "date_order", "decimal", "encoding", "sheet
 
 
 def _known_zone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f"'{name}' is no time zone; give a name like Europe/Berlin, or UTC") from None
+    if named_zone(name) is None:
+        raise ValueError(f"'{name}' is no time zone; give a name like Europe/Berlin, or UTC+01:00")
     return name
 
 
@@ -74,19 +73,17 @@ class SeriesFile(Section):
         if self.start is None:
             return whole
         start = self.start if isinstance(self.start, datetime) else datetime.combine(self.start, time())
-        stamp = (start if start.tzinfo else start.replace(tzinfo=ZoneInfo(self.timezone or "UTC"))).timestamp()
-        row = int((stamp - whole.start) // whole.spacing)
+        began = start.replace(tzinfo=start.tzinfo or named_zone(self.timezone or "UTC")).timestamp()
+        row = int((began - whole.start) // whole.spacing)
         if not 0 <= row < len(whole.values):
-            first, last = (_spelt(whole.start + rows * whole.spacing) for rows in (0, len(whole.values) - 1))
+            first, last = (
+                stamp(whole.start + rows * whole.spacing, "%Y-%m-%d %H:%M") for rows in (0, len(whole.values) - 1)
+            )
             raise InputError(f"{self.path}: runs from {first} to {last} UTC; give a start within that, not {start}")
         return whole._replace(values=whole.values[row:], start=whole.start + row * whole.spacing)
 
     def scaled(self, values: np.ndarray, usual_scale: float = 1.0) -> np.ndarray:
         return values * (usual_scale if self.scale is None else self.scale) + self.offset
-
-
-def _spelt(stamp: float) -> str:
-    return f"{datetime.fromtimestamp(stamp, UTC):%Y-%m-%d %H:%M}"
 
 
 @lru_cache(maxsize=32)

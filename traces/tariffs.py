@@ -3,7 +3,6 @@
 import re
 from datetime import datetime
 from typing import Annotated, Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
 from pydantic import Discriminator, Field, Tag
@@ -11,6 +10,7 @@ from pydantic import Discriminator, Field, Tag
 from coldaisle.traces.errors import InputError
 from coldaisle.traces.series import DAY, SeriesFile
 from coldaisle.traces.units import spelling
+from coldaisle.traces.zones import named_zone
 
 QUARTER_HOUR = 900  # time zones change their offset at multiples of it
 AMOUNTS = {r"g(co2.*)?": 1e-3, r"lbs?(co2.*)?": 0.45359237, r"t(co2.*)?": 1e3, r"c|ct|cents?|¢|p|pence": 0.01}
@@ -46,7 +46,8 @@ def rate_at(rate: Rate, time: np.ndarray, began: float, timezone: str = "UTC") -
         return rate.scaled(values[rows, 0], _per_kwh(unit))
     if isinstance(rate, tuple):
         quarters, which = np.unique(time // QUARTER_HOUR, return_inverse=True)
-        clocks = [datetime.fromtimestamp(quarter * QUARTER_HOUR, ZoneInfo(timezone)) for quarter in quarters]
+        zone = named_zone(timezone)
+        clocks = [datetime.fromtimestamp(quarter * QUARTER_HOUR, zone) for quarter in quarters]
         local = np.array([3600 * clock.hour + 60 * clock.minute for clock in clocks])[which] + time % QUARTER_HOUR
         return np.array(rate)[(local * len(rate) // DAY).astype(int) % len(rate)]
     return np.full(len(time), rate)

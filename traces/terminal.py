@@ -1,4 +1,11 @@
-"""Users' text on a terminal."""
+"""Users' text, and times, as people are shown them."""
+
+from datetime import datetime, timedelta
+
+
+def stamp(time: float, spelling: str = "%Y-%m-%d %H:%M:%S") -> str:
+    """Unix seconds as a date and time in UTC."""
+    return (datetime(1970, 1, 1) + timedelta(seconds=float(time))).strftime(spelling)
 
 
 def printable(text: str) -> str:

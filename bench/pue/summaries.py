@@ -1,11 +1,11 @@
 """What each PUE command has to say, in one form for both the terminal and its page."""
 
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 import numpy as np
 
 from coldaisle.identify.pue import Advice, Check, Curve, Forecast, PueFit, PueModel
+from coldaisle.traces.terminal import stamp
 
 
 class Summary(NamedTuple):
@@ -78,7 +78,7 @@ def of_check(check: Check) -> Summary:
     return Summary(
         "Periods that depart from the model",
         ["From (UTC)", "To", "Measured minus predicted", "Outside training"],
-        [[_stamp(p.start), _stamp(p.end), p.departure, f"{p.outside_share:.0%}"] for p in check.periods],
+        [[stamp(p.start), stamp(p.end), p.departure, f"{p.outside_share:.0%}"] for p in check.periods],
         notes,
     )
 
@@ -102,7 +102,3 @@ def of_advice(advice: Advice) -> Summary:
     ]
     columns = ["Setpoint", "Searched", "Logged mean", "Advised mean", "Best fixed"]
     return Summary(f"Setpoints for {len(advice.rows):,} rows of the log", columns, rows, notes)
-
-
-def _stamp(time: float) -> str:
-    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}"

@@ -14,6 +14,7 @@ from coldaisle.hil.site import Site, site_of
 from coldaisle.identify import read_model
 from coldaisle.traces import InputError, Trace, open_trace, read_trace
 from coldaisle.traces.files import kind_of
+from coldaisle.traces.terminal import stamp
 
 MOST_RUNS = len(charts.COLOURS)
 
@@ -88,7 +89,7 @@ def _read(path: Path, start: datetime | None, end: datetime | None) -> Trace:
         for edge, default in ((start, 0), (end, len(time)))
     )
     if stop - first < 2:
-        span = " to ".join(map(signals.stamp, time[[0, -1]]))
+        span = " to ".join(map(stamp, time[[0, -1]]))
         raise InputError(f"{path}: runs from {span} UTC; give a --start and --end with at least 2 rows between them")
     return read_trace(path, rows=slice(first, stop))
 
@@ -110,4 +111,4 @@ def _span(trace: Trace) -> str:
     hours = (trace.time[-1] - trace.time[0] + trace.period) / 3600
     length = f"{hours:.3g} h" if hours < 72 else f"{hours / 24:,.1f} days"
     ahus = f"{trace.signals['cat'].shape[1]} AHUs, " if floors.is_floor(trace) else ""
-    return f"{ahus}{length} from {signals.stamp(trace.time[0])} UTC, a row every {trace.period:.4g} s"
+    return f"{ahus}{length} from {stamp(trace.time[0])} UTC, a row every {trace.period:.4g} s"

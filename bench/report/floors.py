@@ -8,7 +8,7 @@ import numpy as np
 
 from coldaisle.bench.report import charts
 from coldaisle.bench.report.page import Block, Plot, Section, Table, Tiles, cell
-from coldaisle.bench.report.signals import TITLES, TREND_POINTS, Runs, having, stamp
+from coldaisle.bench.report.signals import TITLES, TREND_POINTS, Runs, having
 from coldaisle.bench.report.thinning import envelope, extremes, finite
 from coldaisle.hil.dashboard import per_ahu
 from coldaisle.hil.plant import check_floor
@@ -16,6 +16,7 @@ from coldaisle.hil.site import Site
 from coldaisle.traces import Source, Trace
 from coldaisle.traces.interventions import KINDS, per_row
 from coldaisle.traces.kpis import Kpis, kpis
+from coldaisle.traces.terminal import stamp
 
 Labels = Mapping[str, tuple[str, str]]  # a KPI's label and format, by field
 Sites = Mapping[str, Site]

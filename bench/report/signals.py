@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from coldaisle.bench.report import charts
 from coldaisle.bench.report.page import Block, Plot, Section, Table
 from coldaisle.bench.report.thinning import Envelope, envelope, finite
 from coldaisle.traces import Trace
+from coldaisle.traces.terminal import stamp
 
 Runs = Mapping[str, Trace]
 
@@ -39,14 +39,6 @@ STAGES = {
 SHARES = ("fan", "valve", "fan_command", "valve_command", "fan_proposed", "valve_proposed")
 # A floor's signals that nearly repeat another, or have a section of their own.
 ELSEWHERE = {"fan", "valve", "cat_max", "dp_min", "source", *STAGES}
-
-
-def stamp(time: float) -> str:
-    """Unix seconds as a date and time in UTC, if they are one."""
-    try:
-        return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%d %H:%M:%S")
-    except (OverflowError, OSError, ValueError):
-        return f"{time:g} s"
 
 
 def having(runs: Runs, name: str) -> dict[str, Trace]:

@@ -63,7 +63,11 @@ def _try_out(model: PueModel) -> None:
     """Parts that do not fit each other would otherwise fail later, or be broadcast into wrong answers."""
     x, inputs, forest, errors = model.reference[:2], len(model.columns.inputs), model.learners.forest, model.calibration
     trees, nodes = forest.inputs.shape
-    shapes = [(x, (len(x), inputs)), (model.weights, (3,)), (model.learners.line, (inputs + 1,))]
+    shapes: list[tuple[Any, tuple[int, ...]]] = [
+        (x, (len(x), inputs)),
+        (model.weights, (3,)),
+        (model.learners.line, (inputs + 1,)),
+    ]
     shapes += [(forest.thresholds, (trees, nodes)), (forest.leaves, (trees, nodes + 1)), (errors.floor, ())]
     shapes += [(errors.time, (len(errors.errors),)), (errors.errors, (len(errors.time),))]
     shapes += zip(model.scaling, [(inputs,)] * 4 + [()] * 2, strict=True)

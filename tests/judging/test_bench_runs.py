@@ -6,10 +6,12 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import floors
 import numpy as np
 import pytest
 
 from coldaisle.bench.testing import Remote, load_suite, run_suite
+from coldaisle.identify import write_model
 from coldaisle.traces import Source, read_trace
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "controllers"
@@ -20,7 +22,11 @@ limits = [{ signal = "cat", max = "cat_limit" }]
 [[cases]]
 name = "first"
 """
-SECOND = '[[cases]]\nname = "second"\n'
+# One event, as most standard cases have, so that they share a compiled twin.
+EVENT = 'scenario.events = [{ kind = "water_step", size = 0.01 }]\n'
+SUITE += EVENT
+SECOND = f'[[cases]]\nname = "second"\n{EVENT}'
+SIX = "[layout]\naisles = 3\n[modbus]\ntimeout = 60"  # the floor that other tests compile MPC and fit a model for
 PATIENT = ("--timeout", 120)  # for runs in which nothing should time out, however busy the machine is
 
 
@@ -124,7 +130,7 @@ def test_on_a_running_clock_time_waits_for_the_handshake_and_a_lapse_is_noticed(
 
 
 def test_mpc_learns_its_own_model_and_regains_a_lost_ahu(cli):
-    Path("site.toml").write_text("[layout]\naisles = 3\n[modbus]\ntimeout = 60")  # as other tests compile MPC for
+    Path("site.toml").write_text(SIX)
     result = cli("test", "standard", "--site", "site.toml", "--case", "lost link", "--out", ".", "--json")
     assert (result["controller"], result["passed"]) == ("mpc", 1)
     signals = read_trace("lost-link.h5").signals
@@ -138,11 +144,12 @@ def test_the_guard_can_be_left_off_a_built_in_controller(cli):
 
 
 def test_a_class_is_shielded_if_the_switch_asks(cli):
-    samples = Path(__file__).parents[1] / "samples"
+    Path("site.toml").write_text(SIX)
+    write_model(floors.fitted(), "model.h5")
     Path("mine.py").write_text(
         "class Least:\n def step(self, state, seen): return state, (seen.applied - 0.02).clip(0.4)"
     )
-    options = "--site", samples / "site-v1.toml", "--controller", "mine.py:Least", "--model", samples / "model-v1.h5"
+    options = "--controller", "mine.py:Least", "--model", "model.h5"
     cli("test", "suite.toml", *options, "--shield", "--out", ".", *PATIENT)
     assert Source.SHIELD in read_trace("first.h5").signals["source"]
 

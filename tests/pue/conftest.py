@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+import sklearn.ensemble  # noqa: F401  (loads OpenMP, so that it can be limited)
+from threadpoolctl import threadpool_limits
 
 from coldaisle.hil import parse_site
 from coldaisle.hil.year import plan_year
@@ -17,6 +19,13 @@ def site():
 @pytest.fixture(scope="session")
 def year(site):
     return plan_year(site, vary=True)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    """On arrays this small, BLAS's and OpenMP's other threads only spin."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture

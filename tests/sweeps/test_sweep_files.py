@@ -15,7 +15,6 @@ from coldaisle.bench.sweep.results import Texts
 from coldaisle.bench.sweep.running import kept_files
 from coldaisle.bench.sweep.survey import survey
 from coldaisle.controllers.compiling import even_batch
-from coldaisle.controllers.shield import ShieldConfig
 from coldaisle.hil import make_controller
 
 
@@ -86,7 +85,7 @@ def test_a_given_model_reaches_the_shield_of_any_controller(tmp_path, switch):
     laid_out = Plan.load(tmp_path / "spec.toml")
     kept = Kept(kept_files(laid_out, survey(laid_out)), "")
     built = [form.tree.unflatten(row.leaves).controller for form, row in Builder(laid_out, kept, 0).rows(range(4))]
-    assert [type(x).__name__ for x in built] == ["CatPi", "TrimRespond", "Shield", "Shield"]
+    assert [type(x).__name__ for x in built] == ["CatPi", "TrimRespond", "Shielded", "Shielded"]
 
 
 def test_a_policy_is_found_beside_the_file_and_kept_with_the_results(tmp_path):
@@ -100,10 +99,8 @@ def test_a_policy_is_found_beside_the_file_and_kept_with_the_results(tmp_path):
 
 
 def test_the_switch_and_the_sites_shield_table_are_varied_apart():
-    key, field = next((key, x) for key, x in ShieldConfig.model_fields.items() if x.annotation is float and x.default)
-    laid_out = plan(f"[grid]\nshield = [true, false]\n'shield.{key}' = [{0.9 * field.default}]")
-    site, run = laid_out.checked(1)
-    assert (run.shield, getattr(site.shield, key)) == (False, 0.9 * field.default)
+    site, run = plan("[grid]\nshield = [true, false]\n'shield.load_step' = [0.3]").checked(1)
+    assert (run.shield, site.shield.load_step) == (False, 0.3)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from coldaisle.traces.errors import InputError
 from coldaisle.traces.importing.cells import AmbiguousNumberError, Numbers, tidy
 from coldaisle.traces.importing.dates import CLOCK, NO_DAY, SERIAL_EPOCH, Day, read_day
 from coldaisle.traces.importing.options import DATE_ORDERS, Options, seconds_in
-from coldaisle.traces.importing.zones import OFFSET, is_zone, named_zone, newest_first, suffix_zone, to_utc
+from coldaisle.traces.zones import OFFSET, is_zone, named_zone, newest_first, suffix_zone, to_utc
 
 DAY = 86400
 _ORDER_NAMES = ("day first", "month first", "year first")

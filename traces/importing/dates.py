@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from coldaisle.traces.importing.cells import tidy
-from coldaisle.traces.importing.zones import OFFSET, is_zone
+from coldaisle.traces.zones import OFFSET, is_zone
 
 # Both Python and Arrow run this pattern. What surrounds the time of day takes few distinct values.
 CLOCK = (

@@ -5,9 +5,9 @@ import math
 from dataclasses import dataclass
 
 from coldaisle.traces.errors import InputError
-from coldaisle.traces.importing.zones import named_zone
 from coldaisle.traces.stored import MAX_COLUMNS
 from coldaisle.traces.units import conversion
+from coldaisle.traces.zones import named_zone
 
 MAX_POINTS = MAX_COLUMNS
 MAX_VALUES = 4_000_000_000

@@ -13,7 +13,7 @@ from coldaisle.traces.importing.headers import is_generic, letters_are_labels, n
 from coldaisle.traces.importing.layout import Layout, cell, spread
 from coldaisle.traces.importing.options import Options
 from coldaisle.traces.importing.tables import Table
-from coldaisle.traces.importing.zones import is_zone
+from coldaisle.traces.zones import is_zone
 
 _STATUS = re.compile(
     r"(.*?) ?\b((trend |data |value )?(status|quality|flags?|reliability|qualität)( flags?| code)?)( \d+)?"

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from coldaisle.traces.importing.cells import LOST
-from coldaisle.traces.importing.zones import newest_first
 from coldaisle.traces.units import CODE
+from coldaisle.traces.zones import newest_first
 
 GAP_PERIODS = 1.5  # a step of more periods than this is a gap
 SLOWEST_POLL = 3600  # seconds

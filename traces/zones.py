@@ -56,7 +56,7 @@ def fixed_zone(name: str) -> tzinfo | None:
 
 def named_zone(name: str) -> tzinfo | None:
     """The zone called `name`: a region like Europe/Berlin, an offset, or a suffix."""
-    region = _regions().get(name.strip().lower())
+    region = name if name == "UTC" else _regions().get(name.strip().lower())  # the regions are slow to list
     return ZoneInfo(region) if region else fixed_zone(name)
 
 
