@@ -27,3 +27,8 @@ def test_less_than_a_year_of_weather_is_refused(cli):
             "time,Dry bulb,Dew point\n" + "".join(f"2026-01-0{1 + h // 24} {h % 24:02}:00,9,4\n" for h in range(72))
         )
     assert "give a year" in cli("reproduce", "whole-plant", "--weather", "days.csv", status=2)
+
+
+def test_water_control_without_a_plant_is_refused(cli):
+    Path("site.toml").write_text("[layout]\naisles = 1\n[water]")
+    assert "[plant]" in cli("simulate", "site.toml", "--controller=pid", "--hours=1", "--out=run.h5", status=2)
