@@ -29,7 +29,7 @@ def _over_batch(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @_over_batch
 def _reset(task: Task, seed: jax.Array) -> tuple[Any, jax.Array]:
-    state = task.reset(jax.random.key(seed))
+    state = task.reset(seed)
     return state, task.features(state).ravel()
 
 

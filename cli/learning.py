@@ -109,7 +109,7 @@ def bench_sac(
     device: opt.Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """A step of training at the paper's settings, and the time to its return, beside Stable-Baselines3 and SBX.
+    """A step of training at the paper's settings, and the time to its returns, beside Stable-Baselines3 and SBX.
 
     Example: coldaisle bench sac --no-peers
     """

@@ -63,18 +63,13 @@ def _published_table(result: dict[str, Any]) -> Any:
 
 def _training_table(result: dict[str, Any]) -> Any:
     def span(counts: list[int]) -> str:
-        return f"{sum(counts) / len(counts):,.0f} ({min(counts):,} to {max(counts):,})" if any(counts) else "0"
+        return f"{sum(counts) / len(counts):,.0f} ({min(counts):,}-{max(counts):,})" if any(counts) else "0"
 
     rows = [
-        [
-            SHIELDS[name],
-            span(x["violations"]),
-            span(x["noise_violations"]),
-            result["published"]["noise_violations"].get(name),
-        ]
+        [SHIELDS[name], span(x["first_100"]), result["published"]["training"].get(name), span(x["all"])]
         for name, x in result["training"].items()
     ]
-    return table("Violations in training, per seed", ["Behind", "From scratch", "100 noisy days", "Published"], rows)
+    return table("Violations in training, per seed", ["Behind", "First 100 episodes", "Published", "Whole run"], rows)
 
 
 def _energy_table(result: dict[str, Any]) -> list[Any]:
@@ -114,9 +109,10 @@ def _hard_days_table(hard: dict[str, Any]) -> list[Any]:
     return [
         table(
             title,
-            ["Cooling", "Behind", "Unsafe\ndays", "Hot\nsteps", "Cold\nsteps", "No safe\naction", "Max\n°C", "kWh"],
+            ["Cooling", "Behind", "Unsafe", "Hot", "Cold", "Alarms", "Max °C", "kWh"],
             rows,
         ),
+        "Unsafe counts days. Hot, Cold and Alarms (no safe action) count steps.",
         f"{hard['excused']} days are excused, as beyond perfect foresight. Under least cooling, the\nshield takes "
         f"{hard['cost_of_caution']:.1%} more energy than the paper's filter.",
     ]

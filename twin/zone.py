@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
+
+from coldaisle.twin.gaussian import normal
+from coldaisle.twin.noise import uniform
 
 PERIOD = 600.0  # s
 STEPS = 144  # in a day
@@ -87,16 +89,15 @@ class Zone(NamedTuple):
         """The electricity that it would take to bring the room back to its setpoint."""
         return (temperature - self.setpoint) * self.capacity / self.cop / 3600
 
-    def day(self, uncertainty: Uncertainty, key: Array) -> "Day":
+    def day(self, uncertainty: Uncertainty, seed: ArrayLike) -> "Day":
         """A random day. A third of all errors and load steps lie right on their bounds."""
-        noise_key, error_key, time_key = jax.random.split(key, 3)
-        steps = jnp.arange(STEPS + 1)
-        noise = jnp.clip(jax.random.normal(noise_key, (2, STEPS + 1)), -uncertainty.sigmas, uncertainty.sigmas)
-        errors = jnp.clip(jax.random.uniform(error_key, (3, STEPS + 1), minval=-1.5, maxval=1.5), -1, 1)
+        seed, steps = jnp.asarray(seed).astype(jnp.uint32), jnp.arange(STEPS + 1)
+        noise = jnp.clip(normal(seed, 0, (2, STEPS + 1)), -uncertainty.sigmas, uncertainty.sigmas)
+        errors = jnp.clip(3 * uniform(seed, 1, (3, STEPS + 1)) - 1.5, -1, 1)
         true = {
             name: getattr(self, name) * (1 + uncertainty.parameters * errors[0, i]) for i, name in enumerate(PARAMETERS)
         }
-        begins, lasts = jax.random.randint(time_key, (2,), 0, STEPS)
+        begins, lasts = jnp.floor(STEPS * uniform(seed, 2, (2,)))
         stepped = (steps >= begins) & (steps < begins + DWELL + lasts)
         load, outside = self.forecast(steps)
         load *= 1 + uncertainty.load_step * errors[0, -1] * stepped
@@ -112,7 +113,7 @@ class Zone(NamedTuple):
 class Day(NamedTuple):
     """The true zone, and all that happens to it in one day. No controller sees it.
 
-    >>> day = Zone().day(Uncertainty(), jax.random.key(0))
+    >>> day = Zone().day(Uncertainty(), seed=0)
     >>> float(day.step(day.init(), 0.5).power)
     65.0
     """

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Int
 
 from coldaisle.bench.rl.foresight import best_powers
 from coldaisle.bench.rl.running import PAPER_STEPS, rounds_for
 from coldaisle.bench.rl.tasks import SHIELDS, ZoneTask
 from coldaisle.bench.timing import Result
 from coldaisle.controllers.sac import Settings, ZonePolicy
-from coldaisle.controllers.sac.training import Training, trainer
+from coldaisle.controllers.sac.training import Training, trainer, unseen_seeds
 from coldaisle.controllers.zone import Constant, Filtered, Noisy, Objective, Record, ZoneMpc, ZonePid, run_days
 from coldaisle.traces import Source
 from coldaisle.twin.zone import KWH_PER_KW, STEPS, UNCERTAINTIES, Day, Zone
@@ -25,10 +25,9 @@ PUBLISHED = {
         "sac_none": dict(zip(COLUMNS, (23.96, 2.08, 1439.2, 8, -74.38), strict=True)),
         "sac_paper": dict(zip(COLUMNS, (23.91, 1.83, 1434.5, 0, -33.12), strict=True)),
     },
-    "noise_violations": {"none": 335, "paper": 2},
+    "training": {"none": 335, "paper": 2},
 }
 DAYS, HARD_DAYS, QUICK_STEPS = 100, 10_000, 16_000
-FIRST_SIGMA = 0.6
 ZONE = Zone()
 # Objective, uncertainty and shield of each training run.
 RUNS = (*(("paper", "paper", shield) for shield in SHIELDS), *(("energy", name, "ours") for name in UNCERTAINTIES))
@@ -36,12 +35,12 @@ RUNS = (*(("paper", "paper", shield) for shield in SHIELDS), *(("energy", name, 
 
 class Learned(NamedTuple):
     policies: list[ZonePolicy]  # one for each seed
-    violations: list[int]
+    violations: Int[np.ndarray, "seed episode"]
 
 
 @jax.jit
-def draw_days(task: ZoneTask, keys: jax.Array) -> Day:
-    return jax.vmap(task.reset)(keys)[0]
+def draw_days(task: ZoneTask, seeds: jax.Array) -> Day:
+    return jax.vmap(task.reset)(seeds)[0]
 
 
 def reproduce_safe_rl(
@@ -55,22 +54,18 @@ def reproduce_safe_rl(
     """Train with `seeds` seeds, from `seed` on, and judge every controller on the same unseen days."""
     steps, seed = steps or (QUICK_STEPS if quick else PAPER_STEPS), seed % 2**30
     learned = {run: _learn(*run, settings, steps, range(seed, seed + seeds), advance) for run in RUNS}
-    keys = jax.random.split(jax.random.key(~seed), DAYS + HARD_DAYS)
+    unseen = unseen_seeds(DAYS + HARD_DAYS, seed)
     usual, wide = (ZoneTask.build(uncertainty=name) for name in UNCERTAINTIES)
-    days, hard_days = draw_days(usual, keys[:DAYS]), draw_days(wide, keys[DAYS:])
+    days, hard_days = draw_days(usual, unseen[:DAYS]), draw_days(wide, unseen[DAYS:])
 
     rows: dict[str, list[Any]] = {"fixed": [Constant()], "pid": [ZonePid()]}
     for name in reversed(SHIELDS):
         rows[f"sac_{name}"] = [_behind(x, usual.shield(name)) for x in learned["paper", "paper", name].policies]
     rows["mpc"] = [_behind(ZoneMpc.build(ZONE, usual.objective), usual.shield())]
-    training = {
-        name: {"violations": learned["paper", "paper", name].violations}
-        | _annealed(learned["paper", "paper", "none"].policies, usual.shield(name), days)
-        for name in reversed(SHIELDS)
-    }
-    shielded = [n for run in RUNS if run[2] == "ours" for n in learned[run].violations]
+    counts = {name: learned["paper", "paper", name].violations for name in reversed(SHIELDS)}
+    training = {name: {"first_100": x[:, :100].sum(1).tolist(), "all": x.sum(1).tolist()} for name, x in counts.items()}
     return {
-        "shielded_training_violations": sum(shielded) + sum(training["ours"]["noise_violations"]),
+        "shielded_training_violations": sum(int(learned[run].violations.sum()) for run in RUNS if run[2] == "ours"),
         "seeds": seeds,
         "steps": steps,
         "settings": settings,
@@ -89,16 +84,15 @@ def _learn(
 ) -> Learned:
     task, settings = ZoneTask.build(objective, bounds), Settings.named(preset, objective)
     rounds, shared = rounds_for(steps, task, settings), jax.device_put((task, task.shield(shield)))
-    learned = Learned([], [])
+    policies, violations = [], []
     for seed in seeds:
-        training, violations = Training.fresh(task, settings, seed), 0
+        training = Training.fresh(task, settings, seed)
         for _ in range(rounds):
             training, tally = trainer(settings)(*shared, training, seed)
-            violations += int(np.asarray(tally.violations).sum())
+            violations.append(np.asarray(tally.violations))
             advance(1 / (len(RUNS) * len(seeds) * rounds))
-        learned.policies.append(ZonePolicy(training.learner.weights.actor))
-        learned.violations.append(violations)
-    return learned
+        policies.append(ZonePolicy(training.learner.weights.actor))
+    return Learned(policies, np.reshape(violations, (len(seeds), -1)))
 
 
 def _behind(controller: Any, shield: Any) -> Any:
@@ -126,24 +120,6 @@ def _scores(controllers: list[Any], days: Day) -> Result:
     means = {name: [float(x[name].mean()) for x in daily] for name in daily[0]}
     ranges = {f"{name}_range": [min(means[name]), max(means[name])] for name in ("kwh", "reward")}
     return {name: float(np.mean(x)) for name, x in means.items()} | ranges
-
-
-@jax.jit
-def _noisy_days(policy: ZonePolicy, shield: Any, days: Day, seed: int) -> Record:
-    def run(sigma: jax.Array, day: Day, number: jax.Array) -> Record:
-        return run_days(_behind(Noisy(policy, sigma), shield), jax.tree.map(lambda x: x[None], day), number)
-
-    records = jax.vmap(run)(jnp.linspace(FIRST_SIGMA, 0, DAYS), days, DAYS * seed + jnp.arange(DAYS))
-    return jax.tree.map(lambda x: x[:, 0], records)
-
-
-def _annealed(policies: list[ZonePolicy], shield: Any, days: Day) -> Result:
-    """The paper's experiment: a policy with noise that falls to nothing over 100 episodes."""
-    daily = [_daily(_noisy_days(policy, shield, days, i), days) for i, policy in enumerate(policies)]
-    return {
-        "noise_violations": [int(x["violations"].sum()) for x in daily],
-        "final_reward": float(np.mean([x["reward"][-10:] for x in daily])),
-    }
 
 
 def _energy(bounds: str, policies: list[ZonePolicy], days: Day) -> Result:

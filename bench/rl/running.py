@@ -13,7 +13,7 @@ import numpy as np
 from coldaisle.bench.rl.tasks import FloorTask, Model, ZoneTask, floor_shield
 from coldaisle.controllers.sac import Recipe, Settings
 from coldaisle.controllers.sac.store import read_checkpoint, write_policy
-from coldaisle.controllers.sac.training import Tally, Task, Training, evaluate, trainer
+from coldaisle.controllers.sac.training import Tally, Task, Training, evaluate, trainer, unseen_seeds
 from coldaisle.controllers.zone.objective import TARIFF
 from coldaisle.hil import Site
 from coldaisle.hil.roster import approved
@@ -91,7 +91,7 @@ def train(
         if (done := int(training.rounds)) > saved:
             write_policy(out, recipe, training, history[:done])
     seconds = perf_counter() - began
-    trial = evaluate(task, screen, training.learner.weights.actor, jax.random.split(jax.random.key(~seed), TRIALS))
+    trial = evaluate(task, screen, training.learner.weights.actor, unseen_seeds(TRIALS))
     totals = {name: int(sum(getattr(x, name).sum() for x in history)) for name in Tally._fields[2:]}
     return recipe.model_dump(exclude={"setup"}) | {
         "steps": len(history) * per_round,

@@ -19,8 +19,8 @@ def bench_zone_shield(days: int = 5, seed: int = 0) -> Result:
     reset, advance = jax.jit(task.reset), jax.jit(lambda day, state, action: day.step(state, action))
     read = jax.jit(lambda day, state: jax.numpy.array([*day.read(state), -1.0]))
     seconds, sources = [], []
-    for key in jax.random.split(jax.random.key(seed), days):
-        day, state = reset(key)
+    for number in range(days):
+        day, state = reset(seed + number)
         for _ in range(STEPS):
             inputs = np.array(read(day, state))
             (action, source), took = timed(lambda: np.asarray(decide(inputs)))  # noqa: B023

@@ -66,8 +66,8 @@ class ZoneTask:
             return ZoneShield.build(self.zone, self.uncertainty)
         return PaperFilter(self.zone) if name == "paper" else None
 
-    def reset(self, key: Array) -> tuple[Day, ZoneState]:
-        day = self.zone.day(self.uncertainty, key)
+    def reset(self, seed: Array) -> tuple[Day, ZoneState]:
+        day = self.zone.day(self.uncertainty, seed)
         return day, day.init()
 
     def features(self, state: tuple[Day, ZoneState]) -> Array:
@@ -123,9 +123,8 @@ class FloorTask:
         numbers = targets.cat_limit, targets.dp_limit, costs.pumping, full_power
         return FloorTask(*parts, *numbers, (site.ahus, FLOOR_FEATURES, 2), site.steps(hours, "hours"))
 
-    def reset(self, key: Array) -> FloorEpisode:
-        seed, moment = jax.random.randint(key, (2,), 0, jnp.array([2**31 - 1, DAY], jnp.int32))
-        floor = settled(self.twin, self.pid, seed, moment // self.twin.period)
+    def reset(self, seed: Array) -> FloorEpisode:
+        floor = settled(self.twin, self.pid, seed, seed % int(DAY) // self.twin.period)
         return FloorEpisode(floor, *[see(self.twin, floor)] * 2)
 
     def features(self, state: FloorEpisode) -> Array:

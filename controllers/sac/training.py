@@ -14,6 +14,15 @@ from coldaisle.controllers.sac.learner import Learner, Transitions
 from coldaisle.controllers.sac.networks import Network, best_action, sampled_action
 from coldaisle.controllers.sac.settings import Settings
 from coldaisle.traces import Source
+from coldaisle.twin.gaussian import normal
+from coldaisle.twin.noise import uniform
+
+UNSEEN = 2**24  # the episodes of training have seeds below this
+
+
+def unseen_seeds(count: int, seed: int = 0) -> Int[np.ndarray, " episode"]:
+    """Of episodes that no policy has been trained on."""
+    return np.random.default_rng(seed).integers(UNSEEN, 2**31, count, np.int32)
 
 
 class Outcome(NamedTuple):
@@ -34,7 +43,7 @@ class Task(Protocol):
     def shape(self) -> tuple[int, int, int]:
         """The number of agents, and of features and actions for each."""
 
-    def reset(self, key: Array) -> Any: ...
+    def reset(self, seed: Array) -> Any: ...
 
     def features(self, state: Any) -> Float[Array, "agent feature"]: ...
 
@@ -75,8 +84,8 @@ class Training(NamedTuple):
         return Training(Learner.fresh(features, actions, settings, seed), buffer, jax.device_put(np.int32(0)))
 
 
-def _begin(task: Task, shield: Any, key: Array) -> tuple[Any, Any]:
-    state = task.reset(key)
+def _begin(task: Task, shield: Any, seed: Array) -> tuple[Any, Any]:
+    state = task.reset(seed)
     return state, None if shield is None else task.watch(shield, state)
 
 
@@ -92,8 +101,7 @@ def _advance(task: Task, shield: Any, world: tuple[Any, Any], proposal: Array) -
 
 def _round(settings: Settings, task: Task, shield: Any, training: Training, seed: Array) -> tuple[Training, Tally]:
     (agents, _, actions), count, rows = task.shape, settings.environments, len(training.buffer.reward)
-    at_once, per_step = count * agents, (settings.updates, settings.batch)
-    keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), training.rounds), 3 + count)
+    at_once = count * agents
 
     def step(carry: tuple[Learner, Transitions, Any], inputs: tuple[Array, ...]) -> tuple[Any, Tally]:
         (learner, buffer, worlds), (number, exploration, picks, noise) = carry, inputs
@@ -107,18 +115,19 @@ def _round(settings: Settings, task: Task, shield: Any, training: Training, seed
         )
 
         def update(learner: Learner, drawn: tuple[Array, Array]) -> tuple[Learner, None]:
-            return learner.updated(jax.tree.map(lambda x: x[drawn[0] % filled], buffer), drawn[1], settings), None
+            return learner.updated(jax.tree.map(lambda x: x[drawn[0]], buffer), drawn[1], settings), None
 
-        return (jax.lax.scan(update, learner, (picks, noise))[0], buffer, worlds), tally
+        return (jax.lax.scan(update, learner, ((picks * filled).astype(jnp.int32), noise))[0], buffer, worlds), tally
 
-    # Drawn for the whole round at once: inside the loop, each draw would cost as much as a layer.
+    seed, counter = jnp.uint32(seed), 4 * training.rounds
     inputs = (
         training.rounds * task.steps + jnp.arange(task.steps),
-        jax.random.normal(keys[0], (task.steps, count, agents, actions)),
-        (jax.random.bits(keys[1], (task.steps, *per_step)) >> 1).astype(jnp.int32),
-        jax.random.normal(keys[2], (task.steps, settings.updates, 2, settings.batch, actions)),
+        normal(seed, counter, (task.steps, count, agents, actions)),
+        uniform(seed, counter + 1, (task.steps, settings.updates, settings.batch)),
+        normal(seed, counter + 2, (task.steps, settings.updates, 2, settings.batch, actions)),
     )
-    start = training.learner, training.buffer, jax.vmap(partial(_begin, task, shield))(keys[3:])
+    episodes = (UNSEEN * uniform(seed, counter + 3, (count,))).astype(jnp.int32)
+    start = training.learner, training.buffer, jax.vmap(partial(_begin, task, shield))(episodes)
     (learner, buffer, _), tallies = jax.lax.scan(step, start, inputs)
     return Training(learner, buffer, training.rounds + 1), jax.tree.map(lambda x: x.sum(0), tallies)
 
@@ -134,13 +143,13 @@ def trainer(settings: Settings) -> Callable[..., tuple[Training, Tally]]:
 
 
 @compiled
-def evaluate(task: Task, shield: Any, actor: Network, keys: Array) -> Tally:
-    """An episode for each key, with the actor's best action and no learning."""
+def evaluate(task: Task, shield: Any, actor: Network, seeds: Array) -> Tally:
+    """An episode for each seed, with the actor's best action and no learning."""
 
-    def episode(key: Array) -> Tally:
+    def episode(seed: Array) -> Tally:
         def step(world: tuple[Any, Any], _: None) -> tuple[Any, Tally]:
             return _advance(task, shield, world, best_action(actor, task.features(world[0])))[::2]
 
-        return jax.tree.map(jnp.sum, jax.lax.scan(step, _begin(task, shield, key), length=task.steps)[1])
+        return jax.tree.map(jnp.sum, jax.lax.scan(step, _begin(task, shield, seed), length=task.steps)[1])
 
-    return jax.vmap(episode)(keys)
+    return jax.vmap(episode)(seeds)

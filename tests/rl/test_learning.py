@@ -150,7 +150,7 @@ def test_a_floor_learns_to_hold_its_targets(cli):
 @long
 def test_the_reproduction(cli):
     result = cli("reproduce", "safe-rl", "--quick", "--seeds=1", "--json")
-    assert result["shielded_training_violations"] == 0 < min(result["training"]["paper"]["violations"])
+    assert result["shielded_training_violations"] == 0 < min(result["training"]["paper"]["first_100"])
     assert max(part["worst_sac_excess"] for part in result["energy"].values()) < 0.005
     for runs in result["hard_days"]["runs"].values():
         assert runs["ours"]["unsafe_days"] == 0 < runs["paper"]["unsafe_days"]

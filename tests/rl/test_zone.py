@@ -14,11 +14,10 @@ from coldaisle.twin.zone import STEPS, UNCERTAINTIES, Reading, Uncertainty, Zone
 
 ZONE, WIDE = Zone(), UNCERTAINTIES["wide"]
 SENSORS = Uncertainty(parameters=0.1, load_step=0.3, thermometer=0.2, meter=5.0)
-KEYS = jax.random.split(jax.random.key(0), 100)
 
 
 def days_within(bounds):
-    return jax.device_get(draw_days(ZoneTask.build(uncertainty=bounds), KEYS))
+    return jax.device_get(draw_days(ZoneTask.build(uncertainty=bounds), np.arange(100)))
 
 
 def first(days):
@@ -96,6 +95,7 @@ def test_the_shield_changes_as_little_as_it_can_and_says_when_it_cannot_help():
 
 
 def test_the_shield_names_what_voids_its_guarantee():
+    assert "too close" in ZoneShield.build(ZONE, WIDE._replace(thermometer=0.05)).gaps()[0]
     assert "too close" in ZoneShield.build(ZONE._replace(lowest=21.0), WIDE).gaps()[-1]
     assert "full power" in ZoneShield.build(ZONE._replace(cop=2.0), WIDE).gaps()[0]
     assert "cooler off" in ZoneShield.build(ZONE._replace(load=100.0, outside=10.0), WIDE).gaps()[0]
