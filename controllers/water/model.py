@@ -28,8 +28,10 @@ PRIOR = {
 }
 VARIANCE = np.concatenate([np.tile(np.square(x), (count, 1)) for count, x in PRIOR.values()]).T.astype(np.float32)
 FIRST_GUESS = -0.001  # of the first response's slope with the approach: warmer water is easier to make
-NOISE = np.float32([0.002, 0.0003, 0.0005, 0.015])  # of one interval's mean
-DRIFT = np.float32([0.002, 0.0002, 0.0005, 0.01])  # of the level in an hour, from causes that are not measured
+NOISE = np.array([0.002, 0.0003, 0.0005, 0.015], np.float32)  # of one interval's mean
+DRIFT = np.array(
+    [0.002, 0.0002, 0.0005, 0.01], np.float32
+)  # of the level in an hour, from causes that are not measured
 MEMORY_HOURS = 24 * 120.0
 WILDEST = 3.0  # deviations; a larger surprise counts as no more than that
 
@@ -55,7 +57,7 @@ class Belief(NamedTuple):
     @staticmethod
     def blank() -> "Belief":
         weights = jnp.zeros_like(VARIANCE).at[0, list(PRIOR).index("approach")].set(FIRST_GUESS)
-        return Belief(weights, VARIANCE[:, :, None] * jnp.eye(VARIANCE.shape[1], dtype=jnp.float32))
+        return Belief(weights, jnp.eye(VARIANCE.shape[1], dtype=jnp.float32) * VARIANCE[:, :, None])
 
     def learn(self, x: Float[Array, " term"], y: Float[Array, " response"], hours: Values) -> "Belief":
         """Take in one sample, `hours` after the last. A NaN in it teaches nothing."""
