@@ -19,7 +19,7 @@ BARS = "·▁▂▃▄▅▆▇█"
 
 
 def reproduce_floor_mpc(
-    quick: Annotated[bool, Option("--quick", help="One floor, a day for a week, and shorter searches.")] = False,
+    quick: Annotated[bool, Option("--quick", help="One floor, tracking for a day, and shorter searches.")] = False,
     report: Annotated[Path | None, Option(metavar="HTML", help="Also write a page with the histograms.")] = None,
     device: opt.Device = "auto",
     force: Force = False,

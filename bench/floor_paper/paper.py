@@ -1,6 +1,6 @@
 """The whole reproduction. `tables`, `tracking` and `yardsticks` can each be run alone."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -33,16 +33,23 @@ class Scope(NamedTuple):
     history_hours: float = WEEK
     tracking_hours: float = WEEK
     effort: Effort = Effort()
+    contenders: Sequence[str] = tuple(CONTENDERS)  # with "pid" and "oracle" among them
 
     def sites(self) -> dict[str, Site]:
         return dict(list(floors("held_out").items())[: self.floors])
 
     def stages(self) -> int:
         """How far `reproduce_floor_mpc` advances in all."""
-        return len(self.sites()) * (2 * len(self.seeds) + len(CONTENDERS))
+        return len(self.sites()) * (2 * len(self.seeds) + len(self.contenders))
 
 
-FULL, QUICK = Scope(), Scope(floors=1, tracking_hours=24, effort=Effort(generations=10, margins=3, iterations=60))
+FULL = Scope()
+QUICK = Scope(
+    floors=1,
+    tracking_hours=24,
+    effort=Effort(generations=10, margins=3, iterations=60),
+    contenders=[name for name in CONTENDERS if name != "unshielded-economic"],
+)
 
 
 def _each(function: Callable[[Site, int], object], scope: Scope, advance: Advance) -> list[list]:
@@ -95,18 +102,16 @@ def tracking(scope: Scope = FULL, advance: Advance = lambda stages: None) -> Res
     return {"hours": scope.tracking_hours, **interval(shares.mean(1)), "worst": shares.min(), "floors": by_floor}
 
 
-def yardsticks(
-    scope: Scope = FULL, names: Iterable[str] = CONTENDERS, advance: Advance = lambda stages: None
-) -> Result:
-    """The standings of the named contenders, beside tuned PID and the oracle."""
-    wanted = {*names, "pid", "oracle"}
-    ordered = sorted(wanted, key=list(CONTENDERS).index)
-    return standings(compare(scope.sites(), scope.seeds, scope.effort, ordered, advance))
+def yardsticks(scope: Scope = FULL, advance: Advance = lambda stages: None) -> Result:
+    """The contenders' standings against tuned PID and the oracle."""
+    return standings(compare(scope.sites(), scope.seeds, scope.effort, scope.contenders, advance))
 
 
 def reproduce_floor_mpc(scope: Scope = FULL, advance: Advance = lambda stages: None) -> Result:
     """Every figure, on the held-out floors and seeds. `saving` and `oracle_saving` are against tuned PID."""
-    compared, tracked = yardsticks(scope, advance=advance), tracking(scope, advance)
+    # Side by side, one part can run while another waits for the compiler.
+    jobs = {part: partial(part, scope, advance) for part in (yardsticks, tables, tracking)}
+    compared, tabled, tracked = in_parallel(jobs, lambda parts: None).values()
     return {
         "data": "simulated",
         "in_band": tracked["mean"],
@@ -118,6 +123,6 @@ def reproduce_floor_mpc(scope: Scope = FULL, advance: Advance = lambda stages: N
         "budget": RISK_BUDGET | {"travel": MOST_TRAVEL},
         "tracking": tracked,
         "yardsticks": compared,
-        **tables(scope, advance),
+        **tabled,
         "machine": machine(),
     }

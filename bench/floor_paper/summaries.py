@@ -10,9 +10,9 @@ from coldaisle.bench.pue.summaries import Summary
 from coldaisle.bench.timing import Result
 
 COLUMNS = {
-    "exploration": "Exploration, 3 h",
+    "exploration": "Exploration",
     "history": "PID history",
-    "certainty-equivalent": "Certainty-equivalent, 3 h",
+    "certainty-equivalent": "Cert.-equivalent",
     "pid": "PID",
     "lat": "MPC on LAT",
     "cat": "MPC on CAT",
@@ -21,11 +21,11 @@ CONTENDERS = {
     "untuned-pid": "PID, untuned",
     "pid": "PID, tuned",
     "cat-pi": "PI on CAT",
-    "trim-respond": "Trim and respond",
+    "trim-respond": "Trim-respond",
     "tracking": "Tracking MPC",
-    "default-economic": "Economic MPC, default",
-    "economic": "Economic MPC, tuned",
-    "unshielded-economic": "The same, no shield",
+    "default-economic": "Economic MPC",
+    "economic": "Economic, tuned",
+    "unshielded-economic": "Same, no shield",
     "oracle": "Oracle",
 }
 AXES = {"temperature": "Temperature less setpoint, K", "dp": "DP less setpoint, Pa", "ewt": "EWT, °C", "load": "Load"}
@@ -70,6 +70,7 @@ def table_2(result: Result) -> Summary:
     notes = [
         "Each cell is the mean cost in band (and the share of all AHU-steps). Ours is kW of an AHU's fan and pumping; "
         "the paper's is in the units of its objective.",
+        "Overruled steps are the guard's, or PID's where MPC's solve failed.",
         "Bare MPC, like the paper's, has no correction by the model's recent error, and no cost on unevenness.",
     ]
     for name, x in result["models"].items():
@@ -100,8 +101,8 @@ def histograms(result: Result, table: str) -> list[Histogram]:
 
 def in_band(result: Result) -> Summary:
     tracked = result["tracking"]
-    rows: list[list[object]] = [[name, _percent(x, 2)] for name, x in (tracked["floors"] | {"all": tracked}).items()]
-    note = f"The worst run held {tracked['worst']:.2%}. The paper's MPC held 85.8%."
+    rows: list[list[object]] = [[name, _percent(x, 3)] for name, x in (tracked["floors"] | {"all": tracked}).items()]
+    note = f"The worst run held {tracked['worst']:.3%}. The paper's MPC held 85.8%."
     return Summary(f"Tracking MPC over {tracked['hours']:g} hours", ["Floor", "In band, %"], rows, [note])
 
 
@@ -126,18 +127,27 @@ def yardsticks(result: Result) -> list[Summary]:
         for name, x in standings.items()
     ]
     floors: list[list[object]] = [
-        [name, *(_percent(floor["saving"], 2) for floor in x["floors"].values())] for name, x in standings.items()
+        [name, *(_percent(floor["saving"], 2) for floor in x["floors"].values())]
+        for name, x in standings.items()
+        if name not in (CONTENDERS["untuned-pid"], CONTENDERS["pid"], CONTENDERS["tracking"])
     ]
+    untuned = "; ".join(
+        f"{CONTENDERS[name]} {_percent(result['yardsticks'][name]['saving_against']['untuned-pid'])}"
+        for name in ("tracking", "default-economic", "oracle")
+    )
     return [
         Summary(
             "Cost per floor and day, and saving against tuned PID",
-            ["", "Floor cost", "Saving, %", "Of the oracle's, %", "With IT power"],
+            ["", "Floor cost", "Saving, %", "% of oracle's", "With IT"],
             money,
-            ["The baselines are tuned for each floor, on other seeds, and have no guard."],
+            [
+                "The baselines are tuned for each floor, on other seeds, and have no guard.",
+                f"Against untuned PID, the paper's kind of baseline, the saving in % is: {untuned}.",
+            ],
         ),
         Summary(
             "Risk per zone and day, and travel in strokes an hour",
-            ["", "Over limit, K h", "Under limit, Pa h", "Mean CAT", "Fan", "Valve"],
+            ["", "K h over", "Pa h under", "CAT", "Fan", "Valve"],
             risks,
             ["The budget is {:g} K h, {:g} Pa h, and {:g} stroke an hour.".format(*budget.values())],
         ),

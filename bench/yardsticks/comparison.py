@@ -74,7 +74,7 @@ def _tuned_economic(site: Site, seeds: Sequence[int], effort: Effort, shield: bo
         return {key: np.stack([figures[key] for figures in runs]) for key in runs[0]}
 
     defaults = {knob.key: getattr(site.mpc, knob.key) for knob in MARGINS}
-    settings = trim(trial, defaults, MARGINS, (0.5, 0.8, 0.1, 0.2), TUNING_SEEDS[:1], effort.margins)
+    settings = trim(trial, defaults, MARGINS, (0.4, 0.5, 0.1, 0.15, 0.05, 0.04, 0.03), TUNING_SEEDS[:1], effort.margins)
     return Entry(run(seeds, **settings), settings)
 
 
