@@ -96,6 +96,26 @@ def shield(ahus: Ahus = 48, seed: opt.Seed = 0, device: opt.Device = "auto", as_
 
 
 @app.command()
+def commands(
+    ahus: Ahus = 48,
+    hours: Annotated[float, Option(min=1, max=2000, metavar="H", help="Length of each run and trace.")] = 1,
+    only: Annotated[list[str] | None, Option(metavar="NAME", help="Time only this row. May repeat.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Whole commands, cold and warm, and the Python calls behind them.
+
+    Example: coldaisle bench commands --ahus 2 --only init
+    """
+    from coldaisle.bench.commands_speed import bench_commands
+
+    with progress("Measuring", None):
+        result = bench_commands(ahus, hours=hours, only=only or ())
+    keys = "cold", "warm", "python", "peak_memory_mb", "error"
+    rows = [[name, *map(part.get, keys)] for name, part in result.items() if isinstance(part, Mapping)]
+    emit(as_json, result, table("Wall seconds", ["", "Cold", "Warm", "Python", "Peak MB", "Error"], rows))
+
+
+@app.command()
 def twin(
     ahus: Ahus = 48, batch: Batch = 256, peers: Peers = True, device: opt.Device = "auto", as_json: Json = False
 ) -> None:

@@ -156,7 +156,7 @@ class Mpc(Controller):
         (dp, cat, lat), before = self.objective.setpoints, state.aim
         warmest = before + WARMING * self.model.period
         if economy := self.economy:
-            ceiling = economy.ceiling(frame, observation.cat_max, self.limits)
+            ceiling = economy.ceiling(frame, observation.cat_max, self.limits.rate[1])
             aim = jnp.minimum(before + self.bias_gain * (ceiling - before), warmest)
             room = PROBING_BANDS * (state.memory.probing > 0) if state.memory else 0
             dp_offset, cat_offset = (

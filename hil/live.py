@@ -135,7 +135,7 @@ def run(
     force: bool = False,
     watch: Watcher | None = None,
 ) -> Outcome:
-    """Run one controller, behind the guard and the supervisor, and write its trace to `out`.
+    """Run one controller, behind the shield and the supervisor, and write its trace to `out`.
 
     `controller` is a built-in one's name, a JAX controller, or a Python class as `module:name` or `file.py:name`.
     """
@@ -203,7 +203,7 @@ def commission(
             approved(site, fit)
             if not control_steps:
                 return Commissioned(exploration, fit, None)
-            mpc = Stepper(with_water(site, make_controller(site, "mpc", fit, solver, live=True)), seed)
+            mpc = _compiled(site, with_water(site, make_controller(site, "mpc", fit, solver, live=True)), outlook, seed)
         control = runner.run(
             mpc, control_steps, controlled, phase="mpc", seed=seed, force=force, watch=watch, outlook=outlook
         )

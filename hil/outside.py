@@ -132,7 +132,7 @@ class OutsideStepper:
 
 
 class GuardedOutside:
-    """An outside controller behind the guard, as every controller of a live run is."""
+    """An outside controller behind the shield or the guard, as every controller of a live run is."""
 
     def __init__(self, outside: OutsideStepper, site: Site, model: Fit | str | Path | None = None) -> None:
         relay = make_controller(site, Relay(jnp.zeros((2, site.ahus))), model, live=True)

@@ -118,6 +118,7 @@ class Runner:
                     if watch:
                         watch(Step(clock.now, row, events, min(done / steps, 1), phase, perf_counter() - began))
                     stepper.tidy()
+                    self._supervisor.note_model(getattr(stepper, "stale", False))
                 self._log("end", f"{phase} is complete")
             except BaseException as error:
                 self._log("stop", str(error) or type(error).__name__)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from coldaisle.controllers import REFRESH_STEPS, Controller, Info, Observation
+from coldaisle.controllers import REFRESH_STEPS, Controller, Info, Mpc, Observation
 from coldaisle.controllers.compiling import compiled
 from coldaisle.controllers.interface import OBSERVED, plant_setpoint
 
@@ -68,6 +68,14 @@ class Stepper:
         result = np.asarray(on_device)
         self.plant_setpoint = float(result[4, 0]) if len(result) > 4 else None
         return result[:2], Info(result[2], result[3, 0])
+
+    @property
+    def stale(self) -> bool:
+        """Whether the controller, or one that it wraps, found its model stale at the last refresh."""
+        part: Any = self.controller
+        while hasattr(part, "inner"):
+            part = part.inner
+        return isinstance(part, Mpc) and bool(part.stale)
 
     def tidy(self) -> None:
         """Do the controller's slow work if it is due. Call it after each step's write."""

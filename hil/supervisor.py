@@ -13,6 +13,7 @@ from coldaisle.traces.schema import Section
 from coldaisle.twin import Layout
 
 COOLED = 0.5  # K under the limit at which a hot aisle counts as cool again
+QUIET = 20  # steps without a report from the shield before its end is logged
 PATIENCE = 3  # steps in a row, both for entering a safe state that is not urgent and for leaving any
 
 
@@ -94,12 +95,23 @@ class Supervisor:
         ours = np.where(safe, np.maximum(applied, self._config.safe_command(self._limits)), ours)
         source = np.where(safe | hold, Source.SAFE_STATE, source)
         self._note("fallback", (source == Source.FALLBACK).any(), "the solve failed; PID commands", "MPC solves again")
+        lost = seen.available & (source == Source.NO_SAFE_ACTION)
+        lost = lost | (self._flags.get("no_safe_action", False) & (self._in_a_row("some safe action", ~lost) < QUIET))
+        self._note("no_safe_action", lost, "the shield cannot promise the limit; cooling flat out", "it can again")
         final = np.where(seen.available, self._limits.enforce(ours, applied), applied)
         return final, np.where(seen.available, source, self._source)
 
     def note_sensors(self, bad: np.ndarray) -> None:
         """`bad` counts each AHU's sensors that are failed, frozen or implausible."""
         self._note("sensors", (bad > 0) & (self._source != Source.OFFLINE), "a sensor is left out", "none is left out")
+
+    def note_model(self, stale: bool) -> None:
+        self._note(
+            "stale_model",
+            np.array([stale]),
+            "the floor has changed; explore again",
+            "the model is being renewed, or fits again",
+        )
 
     def events(self, time: float) -> list[Event]:
         """The transitions since the last call."""

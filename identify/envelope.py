@@ -16,13 +16,14 @@ BIAS_SECONDS = 150.0  # over which the model's recent error is averaged, to be a
 MAX_WINDOWS = 12_000  # rows times AHUs; a longer recording is judged on evenly spaced blocks
 RARE = 1e-3  # share of values beyond each end of a range, and of errors beyond a bound: a logger's glitches
 BOUND_IN_RMSE = 4.0
+PROPORTIONAL = 0.25  # of a predicted change, which an error may reach before it counts against the bound
 
 
 class Envelope(NamedTuple):
     """Errors are those of a forecast that is corrected by the model's recent error, as the controllers' are."""
 
     rmse: Float[Values, "step output"]
-    bound: Float[Values, "step output"]  # never falls from one step to the next
+    bound: Float[Values, "step output"]  # beyond `PROPORTIONAL`; never falls from one step to the next
     seen: Float[Values, "2 signal"]  # lowest and highest; infinite where that is not known
 
     @staticmethod
@@ -52,22 +53,21 @@ def measure(model: Arx, recording: Recording, split: int) -> Envelope:
         stride = math.ceil((rows - start) * recording.ahus / MAX_WINDOWS)
         return list(recording.blocks(start, rows, lead, stride, ahead))
 
-    errors = np.concatenate(
-        [_errors(model, block, lead, steps) for block in blocks(max(split - lead, 0), steps - 1)], 2
-    )
-    counts = (~np.isnan(errors)).sum(2)
-    ranked = np.sort(np.nan_to_num(errors), axis=2)
-    rmse = np.sqrt((ranked**2).sum(2) / np.maximum(counts, 1))
+    held_out = [_errors(model, block, lead, steps) for block in blocks(max(split - lead, 0), steps - 1)]
+    both = np.concatenate(held_out, axis=-1)
+    counts, (errors, changes) = (~np.isnan(both[0])).sum(2), np.nan_to_num(both)
+    ranked = np.sort(np.maximum(errors - PROPORTIONAL * changes, 0), axis=2)
+    rmse, beyond = (np.sqrt((x**2).sum(2) / np.maximum(counts, 1)) for x in (errors, ranked))
     largest = np.take_along_axis(ranked, -1 - (RARE * counts).astype(int)[..., None], 2)[..., 0]
     # A short recording has few windows, whose largest error says too little.
-    bound = np.maximum.accumulate(np.maximum(largest, BOUND_IN_RMSE * rmse))
+    bound = np.maximum.accumulate(np.maximum(largest, BOUND_IN_RMSE * beyond))
     frames = np.concatenate([block.frames for block in blocks(0, 0)]).swapaxes(0, 1)
     seen = [np.quantile(x, [RARE, 1 - RARE]) if len(x) else [0, 0] for x in (x[~np.isnan(x)] for x in frames)]
     return Envelope(np.maximum.accumulate(rmse), bound, np.transpose(seen))
 
 
-def _errors(model: Arx, block: Block, lead: int, steps: int) -> Float[np.ndarray, "step output example"]:
-    """The size of each window's errors; NaN where it crosses a gap. The first `lead` rows only settle the bias."""
+def _errors(model: Arx, block: Block, lead: int, steps: int) -> Float[np.ndarray, "2 step output example"]:
+    """The sizes of each window's errors and predicted changes; NaN across a gap. The first rows only settle the bias."""
     lags, outputs, gain = model.lags, len(model.outputs), bias_gain(model.period)
     frames, rows = np.nan_to_num(block.frames).astype(np.float32), len(block.frames)
     whole = ~np.isnan(block.frames).any(1, keepdims=True) & block.selected & block.measured[:, :outputs]
@@ -83,5 +83,5 @@ def _errors(model: Arx, block: Block, lead: int, steps: int) -> Float[np.ndarray
     with np.errstate(over="ignore", invalid="ignore"):  # an unstable model may overflow
         predicted = model.forecast(stacked, bias[first - 1 : first - 1 + windows])
     unbroken = np.logical_and.accumulate([whole[first + k : first + k + windows] for k in range(lags + steps)])
-    errors = np.where(unbroken[lags:], np.minimum(abs(predicted - stacked[lags:, :, :outputs]), 1e6), np.nan)
-    return errors.swapaxes(1, 2).reshape(steps, outputs, -1)
+    sizes = abs(predicted - np.stack(np.broadcast_arrays(stacked[lags:], stacked[lags - 1]))[..., :outputs, :])
+    return np.where(unbroken[lags:], np.minimum(sizes, 1e6), np.nan).swapaxes(2, 3).reshape(2, steps, outputs, -1)

@@ -8,7 +8,6 @@ from jaxtyping import Array, Float
 
 from coldaisle.identify.arx import CAT
 from coldaisle.mpc.exact import quadratic
-from coldaisle.mpc.limits import Limits
 from coldaisle.mpc.modes import Modes
 from coldaisle.mpc.objective import Tracking, Trajectory
 from coldaisle.mpc.prediction import Predictor
@@ -64,11 +63,11 @@ class Economy(NamedTuple):
         thrift = SAG / jnp.maximum(abs(in_bands).max(), 1e-9)
         return self._replace(thrift=thrift, sag=thrift * sag)
 
-    def ceiling(self, frame: Float[Array, "signal ahu"], cat_max: Array, limits: Limits) -> Values:
+    def ceiling(self, frame: Float[Array, "signal ahu"], cat_max: Array, rate: Float[Array, " ahu"]) -> Values:
         """The warmest CAT to allow. Behind the shield, its hottest sensor must leave the shield room to act."""
         if self.bounds is None:
             return self.cat
-        return self.cat - jnp.fmax(cat_max - frame[CAT], 0) - self.bounds.clearance(frame, limits)
+        return self.cat - jnp.fmax(cat_max - frame[CAT], 0) - self.bounds.clearance(frame, rate)
 
     def offsets(self, applied: Float[Array, "2 ahu"]) -> Float[Array, "2 ahu"]:
         assert self.sag is not None

@@ -7,8 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from coldaisle.identify.arx import CAT, DP, EWT, FAN, LOAD, VALVE, Arx
-from coldaisle.identify.envelope import Envelope
-from coldaisle.mpc.limits import Limits
+from coldaisle.identify.envelope import PROPORTIONAL, Envelope
 from coldaisle.mpc.modes import Modes, per_mode
 from coldaisle.mpc.prediction import Estimate, Predictor
 
@@ -29,15 +28,13 @@ class Bounds(NamedTuple):
     ramp: Float[Array, "step 1"]  # K by which CAT falls as all valves open by 1 a step, from the step after this
 
     def doubt(self, frame: Float[Array, "signal ahu"], surprise: Array | float = 1.0) -> Float[Array, "step ahu"]:
-        """With every command held. It widens outside the seen ranges, and by at least `surprise` times."""
+        """For a steady floor. It widens outside the seen ranges, and by at least `surprise` times."""
         beyond = (jnp.maximum(jnp.maximum(self.seen[0] - frame, frame - self.seen[1]), 0) * self.per_unit).sum(0)
         return self.residual * jnp.maximum(1 + beyond, surprise) + self.disturbance + self.sensor_error
 
-    def clearance(self, frame: Float[Array, "signal ahu"], limits: Limits) -> Float[Array, " ahu"]:
-        """How far under its limit a steady CAT must stay for the backup to keep it there."""
-        spare = jnp.maximum(limits.upper[1] - frame[VALVE], 0)
-        relief = jnp.minimum(limits.rate[1] * self.ramp, spare * jnp.diff(self.ramp, axis=0, prepend=0))
-        return (self.doubt(frame) - (1 - self.gain_error) * relief).max(0)
+    def clearance(self, frame: Float[Array, "signal ahu"], rate: Float[Array, " ahu"]) -> Float[Array, " ahu"]:
+        """How far under its limit a steady CAT must stay for the backup to keep it there, with valve to spare."""
+        return (self.doubt(frame) - (1 - self.gain_error) * rate * self.ramp).max(0)
 
 
 class Outlook(NamedTuple):
@@ -90,7 +87,9 @@ class Reach(NamedTuple):
 
     def outlook(self, modes: Modes, estimate: Estimate, frame: Float[Array, "signal ahu"], surprise: Array) -> Outlook:
         future = modes.to_ahus(per_mode(self.free, estimate.flat()))
-        return Outlook(future[:-1] + self.centre[CAT], self.bounds.doubt(frame, surprise), future[-1] + self.centre[DP])
+        cat = future[:-1] + self.centre[CAT]
+        doubt = self.bounds.doubt(frame, surprise) + PROPORTIONAL * abs(cat - frame[CAT])
+        return Outlook(cat, doubt, future[-1] + self.centre[DP])
 
     def interval(self, modes: Modes, outlook: Outlook, moves: Float[Array, "step+1 ahu"]) -> tuple[Array, Array]:
         """The lowest and highest CAT. `moves` are the valve's departures from its command now, then the fan's one."""
