@@ -81,7 +81,7 @@ def bench_commands(ahus: int = 48, *, hours: float = 1, only: Sequence[str] = ()
 
 
 def _write_inputs(folder: Path, ahus: int, hours: float) -> None:
-    settings = {"mpc": {"objective": "economic"}, "twin": {"seed": 7}}
+    settings: dict[str, Result] = {"mpc": {"objective": "economic"}, "twin": {"seed": 7}}
     run = f'site = "site.toml"\nhours = {hours}\n'
     files = {
         "site.toml": site_text(ahus, settings),

@@ -177,11 +177,12 @@ class ShieldConfig(Section):
 
     def reach(self, model: Arx, envelope: Envelope) -> tuple[Modes, Predictor, Reach]:
         modes, assumed = Modes.of(model.layout), (self.load_step, self.water_step, self.sensor_error, self.gain_error)
-        return modes, *_prepared(model, modes, envelope, np.array(assumed, np.float32))
+        predictor, reach = _prepared(model, modes, envelope, np.array(assumed, np.float32))
+        return modes, predictor, reach
 
     def build(self, inner: Controller, model: Arx, envelope: Envelope, targets: Targets, limits: Limits) -> Shielded:
-        def numbers(*values: float) -> np.ndarray:
-            return np.array(values, np.float32).squeeze()
+        def numbers(*values: float) -> Array:
+            return jax.device_put(np.array(values, np.float32).squeeze())
 
         return Shielded(
             inner,

@@ -62,12 +62,12 @@ def measure(model: Arx, recording: Recording, split: int) -> Envelope:
     # A short recording has few windows, whose largest error says too little.
     bound = np.maximum.accumulate(np.maximum(largest, BOUND_IN_RMSE * beyond))
     frames = np.concatenate([block.frames for block in blocks(0, 0)]).swapaxes(0, 1)
-    seen = [np.quantile(x, [RARE, 1 - RARE]) if len(x) else [0, 0] for x in (x[~np.isnan(x)] for x in frames)]
+    seen = [np.quantile(x, [RARE, 1 - RARE]) if len(x) else np.zeros(2) for x in (x[~np.isnan(x)] for x in frames)]
     return Envelope(np.maximum.accumulate(rmse), bound, np.transpose(seen))
 
 
 def _errors(model: Arx, block: Block, lead: int, steps: int) -> Float[np.ndarray, "2 step output example"]:
-    """The sizes of each window's errors and predicted changes; NaN across a gap. The first rows only settle the bias."""
+    """The size of each window's errors and predicted changes; NaN across a gap. `lead` rows settle the bias."""
     lags, outputs, gain = model.lags, len(model.outputs), bias_gain(model.period)
     frames, rows = np.nan_to_num(block.frames).astype(np.float32), len(block.frames)
     whole = ~np.isnan(block.frames).any(1, keepdims=True) & block.selected & block.measured[:, :outputs]

@@ -54,7 +54,7 @@ def read_model(path: str | Path) -> Fit:
                 part = kind._make(file[group][name][()] for name in kind._fields)
                 if [x.shape for x in part] != shapes[group] or any(np.isnan(x).any() for x in part):
                     raise ValueError(f"the {group} has the wrong shape, or a gap")
-                fit = fit._replace(**{group: part})
+                fit = fit._replace(**{group: part})  # type: ignore[arg-type]
         return fit
 
 

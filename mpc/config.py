@@ -65,7 +65,7 @@ class MpcConfig(Section):
         return self
 
     def economy(self, targets: Targets, costs: Costs, envelope: Envelope, bounds: Bounds | None) -> Economy:
-        """DP answers within a step, so its margin comes from the error one step ahead; CAT's from that at the furthest."""
+        """DP answers at once, so its margin comes from the error one step ahead; CAT's from the furthest step's."""
         dp = targets.dp_limit + self.dp_margin * envelope.rmse[0, DP]
         cat = targets.cat_limit - self.cat_margin * envelope.rmse[-1, CAT]
         ratings = Ratings._make(np.float32(getattr(costs, name)) for name in Ratings._fields)
