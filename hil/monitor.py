@@ -91,7 +91,8 @@ def latest(path: str | Path, site: Site | None = None) -> tuple[Site, Trace, str
     kinds = {event.kind for event in trace.events}
     silent = time.time() - Path(path).stat().st_mtime > max(3 * site.period, 10)
     state = "stopped" if "stop" in kinds else "abandoned" if silent else "running"
-    return site, trace, "finished" if "end" in kinds or (len(trace.time) and not kinds) else state
+    never_live = len(trace.time) and not kinds & {"start", "stop"}  # simulated, imported, or from a test case
+    return site, trace, "finished" if "end" in kinds or never_live else state
 
 
 def _counted(path: str | Path, interventions: Interventions) -> Interventions:

@@ -181,7 +181,8 @@ def test_another_programs_trace_is_read_in_our_units(cli):
     trace = read_trace(foreign("theirs.h5", time=1_700_000_000 + 30 * np.arange(5)))
     assert_allclose(trace.signals["cat"], 25)
     assert (trace.units["cat"], trace.events) == ("°C", (Event(1.7e9, "trip", 1, "fan"),))
-    assert "hottest °C 25.0" in cli("monitor", "theirs.h5")
+    shown = cli("monitor", "theirs.h5", "--once")
+    assert "hottest °C 25.0" in shown and "(finished)" in shown
     cli("export", "theirs.h5", "--out", "ours.csv")
     assert_allclose(read_table("ours.csv").signals["cat"], 25)
 

@@ -90,8 +90,7 @@ def _parts(header: Row, below: list[Row]) -> dict[str, int]:
         return {}
     dated = "date" in kinds or any(names_time(name) and DAY_NUMBER.fullmatch(text.strip()) for name, text in cells)
     date = ["year", "month", "day"] if parts.keys() >= {"year", "month", "day"} and not dated else []
-    hour: list[str] = [
-        part for part in ("hour", "ending") if part in parts and (date or dated) and "clock" not in kinds
-    ][:1]
+    untimed = (date or dated) and "clock" not in kinds
+    hour = [part for part in parts if part in ("hour", "ending") and untimed][:1]
     clock = hour and [*hour, "minute", *["second"] * ("minute" in parts)]
     return {part: parts[part] for part in date + clock if part in parts}
