@@ -21,7 +21,7 @@ Preset = Annotated[
 def train(
     out: Annotated[Path, Option(metavar="POLICY", help="The policy to write. It is also the checkpoint.")],
     site: Annotated[
-        Path | None, Argument(metavar="[SITE]", help="Train on this site's twin; without it, on the single zone.")
+        Path | None, Argument(metavar="SITE", help="Train on this site's twin; without it, on the single zone.")
     ] = None,
     objective: Annotated[
         Literal["paper", "energy", "price"],

@@ -143,7 +143,7 @@ def trainer(settings: Settings) -> Callable[..., tuple[Training, Tally]]:
 
 
 @compiled
-def evaluate(task: Task, shield: Any, actor: Network, seeds: Array) -> Tally:
+def evaluate(task: Task, shield: Any, actor: Network, seeds: Any) -> Tally:
     """An episode for each seed, with the actor's best action and no learning."""
 
     def episode(seed: Array) -> Tally:

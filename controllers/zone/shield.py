@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from coldaisle.twin.plant.roots import root
 from coldaisle.twin.zone import DWELL, PERIOD, STEPS, Reading, Uncertainty, Zone
 
 ROUNDING = 1e-3  # K kept clear of each limit, for float32
-SIDES = np.array([1, -1], np.float32)  # the last axis of a bound: the hottest case, then the coldest
+SIDES: Any = np.array([1, -1], np.float32)  # the last axis of a bound: the hottest case, then the coldest
 
 
 @jax.tree_util.register_dataclass

@@ -54,7 +54,8 @@ def test_the_vector_version_resets_itself():
 
 
 @pytest.mark.parametrize("name", [ZONE, FLOOR])
-def test_stable_baselines_trains_on_it_unchanged(name):
+def test_stable_baselines_trains_on_it_unchanged(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("SB3_LOGDIR", str(tmp_path))
     baselines = pytest.importorskip("stable_baselines3")
     agent = baselines.SAC("MlpPolicy", gym.make(name), policy_kwargs={"net_arch": [16]}, batch_size=16).learn(150)
     assert len(agent.ep_info_buffer) == 1
