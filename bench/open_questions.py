@@ -10,7 +10,8 @@ import numpy as np
 from coldaisle.bench.timing import Result
 from coldaisle.bench.workload import exploration
 from coldaisle.bench.yardsticks.floors import HELD_OUT_SEEDS, floors
-from coldaisle.bench.yardsticks.runs import blocks, changed, in_parallel, joined, record, start
+from coldaisle.bench.yardsticks.runs import blocks, changed, joined, record, start
+from coldaisle.bench.yardsticks.threads import in_parallel
 from coldaisle.controllers import REFRESH_STEPS, Controller, RandomWalk
 from coldaisle.hil import Site, make_controller
 from coldaisle.identify import Fit, fit_floor

@@ -1,6 +1,7 @@
 """The `coldaisle` command. Each command is a thin call into the Python API, and imports it only when it runs."""
 
 import io
+import os
 import sys
 from collections.abc import Callable
 from typing import Annotated
@@ -22,6 +23,7 @@ from coldaisle.cli import (
     speed,
     sweeping,
 )
+from coldaisle.cli.common import INTERRUPTED, interruptible
 
 app = typer.Typer(
     help="A digital twin and model-predictive controller for data-centre cooling. Start with: coldaisle demo --out out",
@@ -54,6 +56,9 @@ for paper in (*papers.PAPERS, extensions.reproduce_floor_extensions, *plant.PAPE
     reproduce.command(paper.__name__.removeprefix("reproduce_").replace("_", "-"))(paper)
 for name, group in {"pue": pue.app, "reproduce": reproduce, "bench": speed.app}.items():
     app.add_typer(group, name=name)
+for group in (app, pue.app, reproduce, speed.app):
+    for registered in group.registered_commands:
+        registered.callback = registered.callback and interruptible(registered.callback)
 
 
 def _print_version(wanted: bool) -> None:
@@ -84,5 +89,8 @@ def main(arguments: list[str] | None = None) -> None:
 
         if not isinstance(error, InputError | RunError | OSError):
             raise
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        print(f"error: {printable(str(error))}", file=sys.stderr, flush=True)
+        if arguments is None and str(error) == INTERRUPTED:
+            sys.stdout.flush()
+            os._exit(1)  # outputs are closed by now, and a compilation that is still running can crash Python's exit
         sys.exit(2 if isinstance(error, InputError) else 1)

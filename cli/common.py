@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 
+INTERRUPTED = "interrupted"
 Force = Annotated[bool, typer.Option("--force", help="Overwrite existing outputs.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output, and nothing else.")]
 SiteFile = Annotated[Path, typer.Argument(metavar="SITE", help="The site file.")]
@@ -45,7 +46,7 @@ def interruptible(command: Callable[P, None]) -> Callable[P, None]:
             from coldaisle.traces import RunError
 
             short = "out of memory; use a smaller input, or a larger machine"
-            raise RunError(short if isinstance(error, MemoryError) else "interrupted") from None
+            raise RunError(short if isinstance(error, MemoryError) else INTERRUPTED) from None
         finally:
             sys.unraisablehook = former
 

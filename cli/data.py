@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from coldaisle.cli.common import Force, Json, TraceFile, emit, interruptible, progress, table
+from coldaisle.cli.common import Force, Json, TraceFile, emit, progress, table
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -22,7 +22,6 @@ def _settles(metavar: str, text: str) -> typer.models.OptionInfo:
     return typer.Option(metavar=metavar, help=text, rich_help_panel=_UNCLEAR)
 
 
-@interruptible
 def import_(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="CSV files, workbooks, or folders of them.")],
     out: Annotated[Path, typer.Option(metavar="TRACE", help="The trace to write.")],
@@ -104,7 +103,6 @@ def _point_row(point: "PointReport") -> tuple[object, ...]:
     return point.signal + ahus, point.source, units or None, point.readings, point.low, point.high, period, point.gaps
 
 
-@interruptible
 def export(
     trace: TraceFile,
     out: Annotated[Path, typer.Option(metavar="CSV", help="The file to write.")],

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from coldaisle.cli import options as opt
-from coldaisle.cli.common import Force, Json, emit, fail, interruptible, progress
+from coldaisle.cli.common import Force, Json, emit, fail, progress
 from coldaisle.cli.floor import announcer
 from coldaisle.cli.views import KPI_ROWS
 
@@ -20,7 +20,6 @@ SHOWN_OUTPUT = 8  # lines
 TIMES = ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S"]
 
 
-@interruptible
 def test(
     suite: Annotated[Path, Argument(metavar="SUITE", help="A suite file, or `standard`.")],
     controller: Annotated[
@@ -137,7 +136,6 @@ def _verdict_result(verdict: "Verdict") -> dict[str, Any]:
     }
 
 
-@interruptible
 def report(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="Traces and at most one model, or one sweep.")],
     out: Annotated[Path, Option("--out", metavar="HTML", help="The page to write.")],

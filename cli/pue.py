@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option, Typer
 
 from coldaisle.cli import options as opt
 from coldaisle.cli import plant
-from coldaisle.cli.common import Force, Json, emit, fail, interruptible, progress, table
+from coldaisle.cli.common import Force, Json, emit, fail, progress, table
 
 if TYPE_CHECKING:
     from coldaisle.bench.pue.summaries import Summary
@@ -33,7 +33,6 @@ Period = Annotated[float | None, Option(metavar="S", help="For a table: resample
 
 
 @app.command()
-@interruptible
 def fit(
     file: LogFile,
     target: Annotated[list[str], Option(metavar="NAME", help="PUE, or total power. If it repeats, their sum.")],
@@ -82,7 +81,6 @@ def fit(
 
 
 @app.command()
-@interruptible
 def predict(
     file: LogFile,
     model: ModelFile,
@@ -118,7 +116,6 @@ def predict(
 
 
 @app.command()
-@interruptible
 def explain(model: ModelFile, report: Report = None, force: Force = False, as_json: Json = False) -> None:
     """How the target moves with each input. The page and --json have each input's whole curve.
 
@@ -140,7 +137,6 @@ def explain(model: ModelFile, report: Report = None, force: Force = False, as_js
 
 
 @app.command()
-@interruptible
 def check(
     file: LogFile,
     model: ModelFile,
@@ -184,7 +180,6 @@ def check(
 
 
 @app.command()
-@interruptible
 def optimize(
     file: LogFile,
     model: ModelFile,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from coldaisle.cli import options as opt
-from coldaisle.cli.common import Force, Json, TraceFile, emit, fail, interruptible, progress, table
+from coldaisle.cli.common import Force, Json, TraceFile, emit, fail, progress, table
 from coldaisle.cli.floor import announcer
 from coldaisle.cli.views import error_table, kpi_table
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 Outcome = tuple[dict[str, Any], "RenderableType"]
 
 
-@interruptible
 def replay(
     trace: TraceFile,
     model: opt.ModelFile = None,

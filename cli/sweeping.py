@@ -7,12 +7,11 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from coldaisle.cli import options as opt
-from coldaisle.cli.common import Force, Json, emit, interruptible, progress
+from coldaisle.cli.common import Force, Json, emit, progress
 from coldaisle.cli.speed import Ahus, Peers, measure
 from coldaisle.cli.views import kpi_table
 
 
-@interruptible
 def sweep(
     spec: Annotated[Path, Argument(metavar="SPEC", help="The sweep file; docs/sweeps.md explains it.")],
     out: Annotated[Path, Option(metavar="FILE", help="The results, in HDF5. A CSV is written beside them.")],
@@ -49,7 +48,6 @@ def sweep(
         raise Exit(1)
 
 
-@interruptible
 def rerun(
     results: Annotated[Path, Argument(metavar="RESULTS", help="The HDF5 file that `sweep` wrote.")],
     row: Annotated[int, Option(metavar="N", help="The row, counted from 1.")],

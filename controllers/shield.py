@@ -201,4 +201,4 @@ def _prepared(model: Arx, modes: Modes, envelope: Envelope, assumed: Array) -> t
     with jax.default_matmul_precision("highest"):
         predictor = Predictor.of(model, modes, len(envelope.bound))
         reach = Reach.of(model, predictor, envelope, assumed)
-    return Predictor(predictor.one_step, predictor.free[:, :0], predictor.forced[:, :0]), reach
+    return predictor._replace(free=None, forced=None), reach  # type: ignore[arg-type]

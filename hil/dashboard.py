@@ -128,17 +128,20 @@ class Dashboard:
             return lines
 
         def judged(x: np.ndarray, target: float, band: float, beyond: np.ndarray) -> np.ndarray:
-            cases = [beyond, np.isnan(x), x > target + band, x < target - band]
+            cases = [beyond, np.isnan(x), (x > target + band) & tracking, (x < target - band) & tracking]
             return np.select(cases, [BEYOND, UNKNOWN, ABOVE, BELOW], ON_TARGET)
 
-        cat, dp = now["cat"], now["dp"]
+        # The economic objective has no targets, and holds the median of a zone's DP just above the limit.
+        cat, dp, tracking = now["cat"], now["dp"], site.mpc.objective == "tracking"
+        lowest = now.get("dp_min", dp) if tracking else dp
         warmth = judged(cat, targets.cat, targets.cat_band, now.get("cat_max", cat) >= targets.cat_limit)
-        pressure = judged(dp, targets.dp, targets.dp_band, now.get("dp_min", dp) < targets.dp_limit)
+        pressure = judged(dp, targets.dp, targets.dp_band, lowest < targets.dp_limit)
         gravity = np.argsort(list(STATES))[self._sources()]
         every = math.ceil(5 / size)
         axis = "".join(str(column * merged + 1).ljust(every * size) for column in range(0, columns, every))
         legend = Text(" " * LABEL)
-        for kind, meaning in enumerate(("on target", "below", "above", "no reading", "past limit"), ON_TARGET):
+        usual = {ON_TARGET: "on target", BELOW: "below", ABOVE: "above"} if tracking else {ON_TARGET: "within limits"}
+        for kind, meaning in (usual | {UNKNOWN: "no reading", BEYOND: "past limit"}).items():
             legend.append(*CELLS[kind]).append(f" {meaning}  ", "dim")
         return [
             Text("aisle".ljust(LABEL) + axis.rstrip(), "dim"),

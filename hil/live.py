@@ -146,7 +146,7 @@ def run(
         stepper: Stepping
         outlook = None if is_outside(phase) else Outlook(site)
         if outlook is None:
-            stepper = GuardedOutside(stack.enter_context(OutsideStepper(phase, site, seed)), site, model)
+            stepper = GuardedOutside(stack.enter_context(OutsideStepper(phase, site, seed)), site, model, live=True)
             if site.modbus.plant:
                 stepper = WaterAround(stepper, site, partial(_extended, site, None))
         else:

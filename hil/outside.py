@@ -134,8 +134,8 @@ class OutsideStepper:
 class GuardedOutside:
     """An outside controller behind the shield or the guard, as every controller of a live run is."""
 
-    def __init__(self, outside: OutsideStepper, site: Site, model: Fit | str | Path | None = None) -> None:
-        relay = make_controller(site, Relay(jnp.zeros((2, site.ahus))), model, live=True)
+    def __init__(self, outside: OutsideStepper, site: Site, model: Fit | str | Path | None, live: bool) -> None:
+        relay = make_controller(site, Relay(jnp.zeros((2, site.ahus))), model, live=live)
         self._outside, self._guard = outside.compile(site.ahus), Stepper(relay).compile(site.ahus)
 
     def step(self, observation: Observation) -> tuple[np.ndarray, Info]:

@@ -11,6 +11,7 @@ from coldaisle.identify import Arx, Fit, read_model
 from coldaisle.identify.fit import no_change_model
 from coldaisle.mpc import Adam, Exact, Sequential, Solver
 from coldaisle.traces import InputError, RunError
+from coldaisle.traces.files import names_hdf5
 
 NAMES = ("explore", "pid", "mpc", "minimum", "cat-pi", "trim-respond")
 
@@ -80,7 +81,7 @@ def make_controller(
 
 def _named(site: Site, name: str, fit: Fit | None, solver: str | Solver | None, shielded: bool) -> Controller:
     limits = site.limits.build(site.ahus)
-    if name.lower().endswith(".h5"):
+    if names_hdf5(name):
         from coldaisle.controllers.sac import load_policy  # optax is slow to import
 
         return load_policy(name, limits, site.targets, site.graph, site.period)

@@ -12,10 +12,10 @@ from coldaisle.controllers import REFRESH_STEPS, Controller, Floor, rollout, see
 from coldaisle.controllers.compiling import compiled
 from coldaisle.hil.roster import make_controller, make_pid
 from coldaisle.hil.site import EPOCH, Site
-from coldaisle.hil.water import with_water
+from coldaisle.hil.water import check_plant, with_water
 from coldaisle.identify import Fit
 from coldaisle.mpc import Solver
-from coldaisle.traces import InputError, RunError, TraceWriter
+from coldaisle.traces import RunError, TraceWriter
 from coldaisle.traces.kpis import Kpis
 from coldaisle.twin import Twin
 
@@ -52,8 +52,7 @@ def simulate(
     `twin` replaces the site's own. `advance` is told the simulated hours as they pass.
     """
     steps, seed = site.steps(hours), seed % 2**31
-    if site.water and not (twin or site).plant:
-        raise InputError(f"{site.origin}: [water] needs a plant to simulate; add a [plant] table")
+    check_plant(site, twin)
     driver = jax.device_put(with_water(site, make_controller(site, controller, model, solver, guard), controller))
     twin, tally = twin or site.build_twin(first_step=first_step), site.tally()
     with TraceWriter(out, site=site.text, seed=seed, force=force) as writer:

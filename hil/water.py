@@ -20,6 +20,7 @@ from coldaisle.hil.supervisor import PATIENCE
 from coldaisle.identify.groups import median
 from coldaisle.traces import InputError
 from coldaisle.traces.trace import SETPOINT
+from coldaisle.twin import Twin
 
 FAR = 3.0  # K between the setpoint and the water at the AHUs, which means a wrong map or a wrong `normal`
 
@@ -30,6 +31,11 @@ def with_water(site: Site, floor: Controller, name: object = None) -> Controller
         return floor
     limits = site.water.limits(site.scenario.ewt, site.period)
     return site.water.build(floor, limits, site.targets, site.limits.valve[1], site.costs.fan_power, site.period)
+
+
+def check_plant(site: Site, twin: Twin | None = None) -> None:
+    if site.water and not (twin or site).plant:
+        raise InputError(f"{site.origin}: [water] needs a plant to simulate; add a [plant] table")
 
 
 class WaterAround:

@@ -72,5 +72,7 @@ def _check_shapes(model: Arx) -> None:
     for name, shape in shapes.items():
         if getattr(model, name).shape != shape:
             raise ValueError(f"{name} has the wrong shape")
+    if any(getattr(model, name).dtype.kind != ("i" if name == "predictors" else "f") for name in ARRAYS):
+        raise ValueError("an array holds the wrong kind of number")
     if channels % len(model.signals) or model.predictors.max() >= channels or model.layout.neighbours.max() >= ahus:
         raise ValueError("an index is out of range")

@@ -1,6 +1,7 @@
 import json
 import os
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,9 @@ from hypothesis import settings
 # Commands that tests start share one cache of compiled programs, and keep their locks away from the machine's own.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # on tiny floors, compiling is the cost
+# On tiny floors, compiling is the cost. Later releases of jaxlib abort at the second flag.
+_OLDER_EMITTERS = " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10.")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + _OLDER_EMITTERS)
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 _STATE = tempfile.TemporaryDirectory(prefix="coldaisle-tests-")
 os.environ["COLDAISLE_STATE"] = _STATE.name

@@ -15,12 +15,13 @@ from coldaisle.bench.sweep.plan import Plan, Run
 from coldaisle.bench.sweep.results import RANGES
 from coldaisle.controllers import Controller, Pid
 from coldaisle.hil import Site, make_controller, make_pid
+from coldaisle.hil.water import with_water
 from coldaisle.traces.kpis import Costs
 from coldaisle.traces.ledger import Yardstick
 from coldaisle.traces.schema import Section
 from coldaisle.twin import Twin
 
-UNSEEN = ("twin", "sensors", "scenario", "costs")  # the tables that no controller may depend on
+UNSEEN = ("twin", "sensors", "scenario", "costs")  # the tables that most controllers do not depend on
 LARGE = 4096  # values in an array, from which equal copies are worth finding
 
 
@@ -127,9 +128,14 @@ class Builder:
 
     def _case(self, site: Site, run: Run) -> Case:
         key = run.controller, run.shield, *[id(getattr(site, name)) for name in self._base if name not in UNSEEN]
+        if site.water or site.mpc.objective == "economic":  # these weigh costs, and water has a normal temperature
+            key += id(site.costs), site.scenario.ewt
         if key not in self._controllers:
             name, model = self._kept.controller(run), self._kept.model(site, run)
-            self._controllers[key] = make_pid(site), make_controller(site, name, model, guard=run.shield)
+            self._controllers[key] = (
+                make_pid(site),
+                with_water(site, make_controller(site, name, model, guard=run.shield), name),
+            )
         twin = site.host_twin()
         if missing := self._events - len(site.scenario.events):  # events that never happen, so that shapes agree
             padded = jax.tree.map(

@@ -130,26 +130,20 @@ def _programs(tree: Any, learns: bool, stretch: int, floors: int, ahus: int) -> 
     def joined(common: Leaves, own: Leaves) -> Case:
         return tree.unflatten([leaf for _, leaf in sorted((common | own).items())])
 
-    def carried(controller: Any) -> Any:
-        """What each row keeps of a controller that learns. `lax.map` cannot batch its empty arrays."""
-        return jax.tree.map(lambda x: x if jnp.size(x) else None, controller) if learns else None
-
     def start(common: Leaves, row: tuple[Leaves, jax.Array]) -> Any:
         (own, seed), case = row, joined(common, row[0])
         floor = settled(case.twin, case.pid, seed)
         state = case.controller.init(see(case.twin, floor), jax.random.key(seed))
-        return floor, state, carried(case.controller), own
+        return floor, state, case.controller if learns else None, own
 
     def advance(shared: tuple[Leaves, Spans], carry: Any) -> Any:
         (common, spans), (floor, state, learned, own) = shared, carry
         case, before = joined(common, own), jnp.where(spans.elapsed[0] > 0, floor.applied, jnp.nan)
-        controller = case.controller
-        if learns:
-            controller = jax.tree.map(lambda first, now: first if now is None else now, controller, learned)
+        controller = learned if learns else case.controller
         learned, floor, state, rows = rollout(case.twin, controller, floor, state, stretch // REFRESH_STEPS, learns)
         finite = jnp.isfinite(floor.twin.floor.cat).all()
         outcome = digest(case.yardstick, spans, rows, before), finite, _outside(case, spans, rows)
-        return (floor, state, carried(learned), own), outcome
+        return (floor, state, learned if learns else None, own), outcome
 
     return batched(start, floors, ahus, learns), batched(advance, floors, ahus, learns)
 

@@ -14,6 +14,7 @@ from coldaisle.bench.sweep.learning import floor_of
 from coldaisle.bench.sweep.plan import Plan, Run
 from coldaisle.hil import Site, make_controller
 from coldaisle.hil.roster import NAMES
+from coldaisle.hil.water import check_plant
 from coldaisle.traces import InputError
 from coldaisle.traces.schema import Section
 from coldaisle.traces.series import SeriesFile
@@ -52,6 +53,7 @@ def survey(plan: Plan) -> Survey:
                 raise InputError(
                     f"there is no controller '{run.controller}'; choose from {', '.join(NAMES)}, or name a policy file"
                 )
+            check_plant(site)
             steps = site.steps(run.hours, "hours =")
         except InputError as error:
             raise InputError(f"{plan.place(variant)}: {error}") from None
@@ -71,12 +73,21 @@ def survey(plan: Plan) -> Survey:
 
 def _likeness(site: Site, run: Run) -> Hashable:
     """The usual reasons for needing another program. The engine finds any others, at the price of smaller batches."""
-    mpc = (site.mpc.solver, site.mpc.horizon, site.mpc.learn) if run.predictive else None
+    mpc = (site.mpc.objective, site.mpc.solver, site.mpc.horizon, site.mpc.learn) if run.predictive else None
     floor = site.layout.aisles, site.layout.ends, site.period, math.ceil(site.period / site.twin.substep)
     scenario = site.scenario
     shapes = site.sensors.group, len(scenario.load_profile), bool(scenario.burst_size)
     courses = [(file.file, file.column, file.start) for file in (scenario.load_file, scenario.ewt_file) if file]
-    return run.controller, run.shield, mpc, floor, shapes, *courses
+    return (
+        run.controller,
+        run.shield,
+        mpc,
+        site.water and site.water.control,
+        bool(site.forecast),
+        floor,
+        shapes,
+        *courses,
+    )
 
 
 def _series_files(site: Site, seen: Site | None) -> list[SeriesFile]:

@@ -85,7 +85,11 @@ class Hosted:
     def _stepper(self, case: Case, log: IO[bytes]) -> Iterator[Stepping]:
         if is_outside(self.name):
             with OutsideStepper(self.name, case.site, case.seed, self.timeout, log) as stepper:
-                yield GuardedOutside(stepper, case.site, self.model) if self.guard else stepper.compile(case.site.ahus)
+                yield (
+                    GuardedOutside(stepper, case.site, self.model, live=False)
+                    if self.guard
+                    else stepper.compile(case.site.ahus)
+                )
         else:
             yield Stepper(self._built(case.site), case.seed).compile(case.site.ahus)
 

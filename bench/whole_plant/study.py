@@ -13,7 +13,8 @@ from coldaisle.bench.whole_plant.trial import CAUSES, Figures
 from coldaisle.bench.yardsticks.baselines import baseline, tune_baseline
 from coldaisle.bench.yardsticks.comparison import explored, interval
 from coldaisle.bench.yardsticks.floors import HELD_OUT_SEEDS, RISK_BUDGET, TUNING_SEEDS
-from coldaisle.bench.yardsticks.runs import changed, in_parallel
+from coldaisle.bench.yardsticks.runs import changed
+from coldaisle.bench.yardsticks.threads import in_parallel
 from coldaisle.bench.yardsticks.tuning import Settings
 from coldaisle.controllers import Controller
 from coldaisle.hil import Site, make_controller, parse_site

@@ -10,6 +10,7 @@ import typer
 
 from coldaisle import hil
 from coldaisle.cli import app
+from coldaisle.controllers import Observation
 from coldaisle.identify import read_model
 from coldaisle.traces import InputError, read_trace, write_trace
 
@@ -38,7 +39,7 @@ def test_the_demo(cli):
 
 
 def test_from_init_to_replay(cli):
-    cli("init", "site.toml", "--ahus=6")
+    cli("init", "site.toml", "--ahus=6", "--objective=tracking")
     assert "Hottest CAT" in cli("simulate", "site.toml", "--controller=explore", "--hours=3", "--out=e.h5")
     fit = cli("identify", "e.h5", "--site=site.toml", "--out=m.h5", "--state-space=m.npz", "--json")
     assert fit["usable_for_control"]
@@ -127,7 +128,7 @@ def test_a_site_file_as_people_save_it(tmp_path):
 
 
 def test_every_default_in_the_template_is_the_real_one():
-    text = hil.site_text(48).partition("# [plant]")[0]
+    text = hil.site_text(48).partition("# [forecast]")[0]
     spelt_out = "\n".join(line.removeprefix("# ") if " = " in line else line for line in text.splitlines())
     assert hil.parse_site(spelt_out).model_dump() == hil.Site(simulated=True).model_dump()
 
@@ -169,6 +170,12 @@ def test_stored_samples_of_each_format_open_whole(tmp_path):
     assert trace.events[-1].kind == "end"
     assert hil.parse_site(trace.site).ahus == site.ahus == fit.model.layout.ahus == 2
     assert not fit.refusals
+    newer = read_model(SAMPLES / "model-v2.h5")
+    assert fit.envelope is None
+    assert newer.envelope.bound.shape == fit.trusted.bound.shape
+    assert newer.mixture.offsets.shape[1:] == newer.model.weights.shape
+    seen = Observation(np.float32([5, 25, 24, 35, 110, 20, 0.67, 0.7, 25, 5, 1])[:, None] * np.ones(2, "f"))
+    assert not hil.Stepper(hil.make_controller(site, "pid", fit)).step(seen)[1].source.any()
     write_trace(trace, tmp_path / "copy.h5")
     assert read_trace(tmp_path / "copy.h5").events == trace.events
 
