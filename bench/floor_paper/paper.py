@@ -11,7 +11,7 @@ from coldaisle.bench.floor_paper.strata import EDGES, STRATA, Sample, column
 from coldaisle.bench.timing import Result, machine
 from coldaisle.bench.yardsticks.comparison import CONTENDERS, Effort, compare, interval, run_mpc, standings
 from coldaisle.bench.yardsticks.floors import HELD_OUT_SEEDS, MOST_TRAVEL, RISK_BUDGET, floors
-from coldaisle.bench.yardsticks.runs import in_parallel
+from coldaisle.bench.yardsticks.threads import in_parallel
 from coldaisle.hil import Site
 
 Advance = Callable[[float], None]

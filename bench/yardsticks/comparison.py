@@ -10,7 +10,8 @@ from scipy import stats
 from coldaisle.bench.oracle import oracle
 from coldaisle.bench.yardsticks.baselines import BUILDERS, try_baseline, tune_baseline
 from coldaisle.bench.yardsticks.floors import RISK_BUDGET, TUNING_SEEDS
-from coldaisle.bench.yardsticks.runs import Figures, changed, in_parallel, judge, record
+from coldaisle.bench.yardsticks.runs import Figures, changed, judge, record
+from coldaisle.bench.yardsticks.threads import in_parallel
 from coldaisle.bench.yardsticks.tuning import Knob, Settings, trim
 from coldaisle.hil import Site, make_controller
 from coldaisle.identify import Fit, fit_floor

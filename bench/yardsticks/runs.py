@@ -1,16 +1,15 @@
 """Running controllers on a floor in memory: one at a time for its trace, or a batch of settings for their figures."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from multiprocessing.pool import ThreadPool
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from coldaisle.bench.yardsticks.floors import WARM_UP_HOURS
+from coldaisle.bench.yardsticks.threads import stop_if_interrupted
 from coldaisle.controllers import REFRESH_STEPS, Controller, Floor, rollout, see, settled
 from coldaisle.controllers.compiling import compiled
 from coldaisle.hil import Site, make_pid
@@ -24,17 +23,8 @@ STRETCH = BLOCKS * REFRESH_STEPS
 WIDTH = 30  # runs in a batch; always the same, so that one program serves every sweep of a kind of controller
 Figures = dict[str, np.ndarray]  # the fields of `Kpis`, with a value for each run
 Rows = dict[str, np.ndarray]
-K = TypeVar("K")
-T = TypeVar("T")
 
 _rollout = compiled(rollout)
-
-
-def in_parallel(jobs: Mapping[K, Callable[[], T]], advance: Callable[[float], None]) -> dict[K, T]:
-    """Do the jobs with a thread for each core. Compiling and compiled programs both leave Python's lock free."""
-    with ThreadPool(os.cpu_count()) as pool:  # its threads do not hold up the exit after Ctrl-C
-        results = {key: pool.apply_async(job, callback=lambda _: advance(1)) for key, job in jobs.items()}
-        return {key: result.get() for key, result in results.items()}
 
 
 def changed(site: Site, table: str, **settings: Any) -> Site:
@@ -59,6 +49,7 @@ def blocks(twin: Twin, controller: Controller, floor: Floor) -> Iterator[tuple[F
     controller = jax.device_put(controller)
     state = _take_over(twin, controller, floor)
     while True:
+        stop_if_interrupted()
         controller, floor, state, rows = _rollout(twin, controller, floor, state)
         yield floor, {name: np.array(x) for name, x in rows.items()}
 
@@ -102,6 +93,7 @@ def _batch(site: Site, runs: Sequence[tuple[Controller, Floor]], hours: float) -
     carry, steps = (floors, _take_over_all(twin, own, floors)), site.steps(WARM_UP_HOURS + hours)
     timeline, ledger = Timeline(site.period), Ledger()
     for first in range(0, steps, STRETCH):
+        stop_if_interrupted()
         step = first + np.arange(STRETCH)
         judged = (step >= steps - site.steps(hours)) & (step < steps)
         time, whole = EPOCH + site.period * step[judged], np.zeros((2, STRETCH), np.float32)
