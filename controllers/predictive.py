@@ -172,9 +172,9 @@ class Mpc(Controller):
 
 def _prepare(mpc: Mpc) -> Mpc:
     predictor = Predictor.of(mpc.model, mpc.modes, mpc.horizon)
-    solver = mpc.solver.prepare(mpc.modes, predictor, mpc.objective)
     with jax.default_matmul_precision("highest"):
         economy = mpc.economy and mpc.economy.prepare(mpc.modes, predictor, mpc.objective)
+    solver = mpc.solver.prepare(mpc.modes, predictor, economy.above(mpc.objective) if economy else mpc.objective)
     return replace(mpc, predictor=predictor, solver=solver, economy=economy)
 
 

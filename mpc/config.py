@@ -41,7 +41,7 @@ class MpcConfig(Section):
 
     def tracking(self, targets: Targets, lat_offset: float, limits: Limits, layout: Layout) -> Tracking:
         temperature = targets.cat_band**-2
-        economic = self.objective == "economic"  # money then takes the place of effort, and LAT is free
+        economic = self.objective == "economic"  # money then takes the place of effort and evenness, and LAT is free
         numbers = (
             np.outer([targets.dp, targets.cat, lat_offset], np.ones(layout.ahus)),
             limits.lower,
@@ -52,7 +52,7 @@ class MpcConfig(Section):
             ],
             [1e-3, 1e-3] if economic else [self.fan_effort, self.valve_effort],
             [self.fan_smoothness, self.valve_smoothness],
-            [self.fan_evenness, self.valve_evenness],
+            [0, 0] if economic else [self.fan_evenness, self.valve_evenness],
         )
         return Tracking._make([*(np.asarray(x, np.float32) for x in numbers), layout])
 

@@ -37,7 +37,7 @@ class Ratings(NamedTuple):
 class Economy(NamedTuple):
     """Minimises, summed over steps and AHUs,
 
-        thrift price power(u) + weight (DP under its aim)² + weight (CAT over its aim)² + smoothness and evenness
+        thrift price power(u) + weight (DP under its aim)² + weight (CAT over its aim)² + smoothness Δu²
 
     Money pulls a state a little past such a soft limit. How far is known (`sag`), and the aims are moved in by as
     much, so that a steady floor rests on `dp` and on the ceiling of CAT.
@@ -62,6 +62,11 @@ class Economy(NamedTuple):
         in_bands = (sag * self.ratings.marginal(jnp.full((2, 1), TYPICAL)).T).sum(1) * jnp.sqrt(weights.tracking[:2])
         thrift = SAG / jnp.maximum(abs(in_bands).max(), 1e-9)
         return self._replace(thrift=thrift, sag=thrift * sag)
+
+    def above(self, weights: Tracking) -> Tracking:
+        """A tracking cost that is nowhere less curved than this one. Power curves most at full scale."""
+        curvature = jax.grad(lambda u: self.ratings.marginal(u).sum())(jnp.ones((2, 1)))[:, 0]
+        return weights._replace(effort=weights.effort + self.thrift * curvature / 2)
 
     def ceiling(self, frame: Float[Array, "signal ahu"], cat_max: Array, rate: Float[Array, " ahu"]) -> Values:
         """The warmest CAT to allow. Behind the shield, its hottest sensor must leave the shield room to act."""

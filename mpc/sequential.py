@@ -17,9 +17,9 @@ from coldaisle.mpc.problem import Plan, Problem, Solution, Solver, next_start
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Sequential(Solver):
-    """Each round minimises the cost's slope at the last plan plus the tracking cost's curvature.
+    """Each round minimises the cost's slope at the last plan plus the curvature of `Economy.above`.
 
-    That curvature is the economic cost's own wherever a limit presses, and greater elsewhere. So a round never
+    That is about the economic cost's own wherever a limit presses, and greater elsewhere. So a round never
     overshoots: it answers a breach in full, and uses up slack by degrees, carrying on at the next step.
     """
 

@@ -99,7 +99,7 @@ def digest(yardstick: Yardstick, spans: Spans, signals: Mapping[str, Values], be
         "under_limit": known(xp.maximum(yardstick.dp_limit - dp, 0)),
         "out_of_band": known(xp.maximum(off_target - yardstick.cat_band, 0)),
         "managed": managed,
-        "fallback": managed & (source != int(Source.CONTROLLER)),
+        "fallback": managed & (source != int(Source.CONTROLLER)) & (source != int(Source.PROBING)),
     }
     totals = {}
     for name, last in zip(COMMANDS, before, strict=True):

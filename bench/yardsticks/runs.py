@@ -30,7 +30,8 @@ _rollout = compiled(rollout)
 def changed(site: Site, table: str, **settings: Any) -> Site:
     """The site with other values in one table."""
     section = getattr(site, table)
-    return site.model_copy(update={table: type(section)(**dict(section) | settings)})
+    given = {key: getattr(section, key) for key in section.model_fields_set}  # what is left out can matter
+    return site.model_copy(update={table: type(section)(**given | settings)})
 
 
 def start(site: Site, seed: int) -> tuple[Twin, Floor]:

@@ -32,6 +32,13 @@ def test_it_rests_just_inside_the_limits_without_troubling_the_shield(physics):
     assert kpis(trace, floor.targets, floor.costs).cost < 0.8 * kpis(tracking, floor.targets, floor.costs).cost
 
 
+def test_it_does_not_hunt_where_neighbours_share_their_air():
+    mixed = "[twin]\naisle_conductance = 0.1\nrow_conductance = 0.1\n"
+    floor = floors.site(mixed + ECONOMIC + "fan_smoothness = 500")
+    trace = floors.drive(floor, hil.make_controller(floor, "mpc", floors.fitted(mixed)))
+    assert kpis(trace, floor.targets, floor.costs).fan_travel < 0.5
+
+
 def steady(forecast=None):
     return Observation(
         np.float32([0.4, 26.6, 26, 37, 115, 20, 0.6, 0.6, 26.6, 0.4, 1])[:, None] + np.zeros(6, "f"), forecast
@@ -119,7 +126,7 @@ def test_a_mixture_is_kept_only_where_it_predicts_better(tmp_path):
     write_model(fit, tmp_path / "m.h5")
     mixture = read_model(tmp_path / "m.h5").mixture
     cold, warm = (fit.model.weights + mixture.offset(np.array([112, ewt])) for ewt in (10, 20))
-    assert cold[2, :, 7].sum() < 1.1 * warm[2, :, 7].sum() < 0  # colder water gives the valve more authority
+    assert cold[2, 0, 7] < 1.1 * warm[2, 0, 7] < 0  # colder water gives the valve more authority
     mpc = hil.make_mpc(floor, fit)
     refreshed = jax.jit(lambda mpc: mpc.refresh(mpc.init(steady(), jax.random.key(0)))[0])(replace(mpc, learns=False))
     assert np.asarray(refreshed.model.weights) == pytest.approx(warm, abs=1e-4)
