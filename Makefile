@@ -3,13 +3,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEVICE ?= auto
 
-.PHONY: demo test bench clean
+.PHONY: demo test test-long bench clean
 
 demo: .venv/demo.installed
 	$(BIN)/coldaisle demo --out out --force $(if $(SOLVER),--solver $(SOLVER))
 
 test: .venv/test.installed
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# Also the slow ones: every example in the manual, and the papers' quick reproductions.
+test-long: .venv/test.installed
+	COLDAISLE_LONG_TESTS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
 
 # Every figure in docs/performance.md, with its accuracy check. For a GPU: make bench DEVICE=gpu
 bench: .venv/bench.installed

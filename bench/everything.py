@@ -15,6 +15,8 @@ RUNS = (
     "mpc --no-peers --horizon 48 --batch 2",
     "mpc --no-peers --floor irregular",
     "mpc --no-peers --floor outage",
+    "shield",
+    "sac --no-peers",
     "twin",
     "identify",
     "sweep",

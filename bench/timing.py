@@ -68,6 +68,7 @@ def peer(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError:
+        extra = "bench-rl" if name.startswith(("sbx", "stable_baselines3")) else "bench"
         raise InputError(
-            f"{name} is not installed; run `pip install '.[bench]'` in the checkout, or pass --no-peers"
+            f"{name} is not installed; run `pip install '.[{extra}]'` in the checkout, or pass --no-peers"
         ) from None

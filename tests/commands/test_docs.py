@@ -1,31 +1,38 @@
 """The manual's examples run as they are printed."""
 
 import re
-import shlex
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
+import typer
+from manual import PAGES, ROOT, blocks, commands, long, run_python
 
 from coldaisle import hil
+from coldaisle.bench.sweep.plan import Plan
+from coldaisle.bench.testing import load_suite
+from coldaisle.cli import app
 from coldaisle.hil.demonstration import server_process
-
-ROOT = Path(__file__).parents[2]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+from coldaisle.traces import read_trace, write_trace
 
 
-def commands(page):
-    lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("coldaisle ")]
+@pytest.mark.parametrize("page", PAGES)
+def test_every_command_is_well_formed(page):
+    for arguments in commands(page):
+        command = typer.main.get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[arguments.pop(0)]
+        assert command.make_context("coldaisle", arguments).params
 
 
-def test_the_python_examples(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {"__name__": __name__}
-    exec("\n".join(blocks("docs/python.md", "python")), names)
-    assert len(names["slopes"]) == 2
+def test_the_python_examples(cli):
+    assert len(run_python("docs/python.md")["slopes"]) == 2
+
+
+def test_the_shield_page(cli):
+    *_, shielded, bare = [cli(*command, "--json") for command in commands("docs/shield.md")]
+    assert shielded["max_cat"] < 27 < bare["max_cat"]
 
 
 def test_the_commissioning_guide(cli):
@@ -49,7 +56,93 @@ def test_the_site_file_examples():
     assert site.scenario.events
 
 
+@long
+def test_the_readme_and_the_reports_page(cli):
+    demo, init, _, probe, commission, report = commands("README.md")
+    cli(*demo)
+    cli(*init)
+    with server_process("site.toml", "--speed=200") as port:
+        cli(*probe, f"--port={port}")
+        assert cli(*commission, f"--port={port}", "--json")["max_cat"] < 27
+    cli(*report)
+    log = read_trace("out/pid.h5")
+    write_trace(type(log)(log.time, {"Supply Air Temp": log.signals["lat"][:, 0]}), "log.h5")
+    cli("sweep", ROOT / "examples/sweep.toml", "--out=sweep.h5")
+    for command in commands("docs/reports.md"):
+        cli(*command)
+    Path("compared.html").unlink()
+    run_python("docs/reports.md")
+    assert "Measured in May" in Path("fans.html").read_text(encoding="utf-8")
+
+
+@long
+def test_the_sweeps_page(cli):
+    distributed = pytest.importorskip("distributed")
+    spec, ranks, capacity, scenario = blocks("docs/sweeps.md", "toml")
+    Path("what-if.toml").write_text(spec)
+    *local, remote = commands("docs/sweeps.md")
+    for command in local:
+        cli(*command)
+    with distributed.LocalCluster(n_workers=1, processes=False, host="127.0.0.1", dashboard_address=None) as cluster:
+        cli(*remote[:-1], cluster.scheduler_address, "--force")
+    assert len(run_python("docs/sweeps.md")["results"].kpis["cost"]) == 24
+    for text in (spec.partition("[rank]")[0] + ranks, f'site = "site.toml"\nhours = 1\n{capacity}'):
+        Path("other.toml").write_text(text)
+        assert Plan.load("other.toml").variants > 1
+    assert hil.parse_site(scenario).costs.timezone == "Europe/Berlin"
+
+
+@long
+def test_the_testing_page(cli):
+    shutil.copytree(ROOT / "examples", "examples")
+    cli("init", "site.toml", "--ahus=8")
+    for command in commands("docs/testing.md"):
+        if "--outside" not in command:  # which waits for a PLC
+            cli(*(part.replace("python ", f"{sys.executable} ") for part in command))
+    Path("suite.toml").write_text(blocks("docs/testing.md", "toml")[0])
+    Path("mine.py").write_text(blocks("docs/testing.md", "python")[0])
+    assert len(load_suite("suite.toml").cases) == 1
+    cli("test", "suite.toml", "--controller=mine.py:Mine")
+    assert run_python("docs/testing.md")["verdict"].name
+
+
+@long
+def test_the_plant_and_pue_pages(cli):
+    shutil.copytree(ROOT / "examples", "examples")
+    for count in (1, 2):
+        Path("site.toml").write_text("\n".join(blocks("docs/plant.md", "toml")[:count]))
+        for command in commands("docs/plant.md"):
+            cli(*command, "--force")
+    for command in commands("docs/pue.md"):
+        cli(*command)
+    assert run_python("docs/pue.md")["fit"].score.mae < 0.02
+
+
+@long
+def test_the_papers_pages(cli):
+    for command in commands("docs/safe-rl.md"):
+        cli(*command)
+    for command in commands("docs/floor-paper.md") + commands("docs/control.md"):
+        cli(*command, "--quick")
+    assert run_python("docs/floor-paper.md")["dearer"]["cost"].shape == (2, 1)
+
+
+def test_the_modbus_example(cli):
+    cli("init", "site.toml", "--ahus=6")
+    names, example = {}, blocks("docs/modbus.md", "python")[0]
+    with server_process("site.toml", "--lock-step") as port:
+        exec(example.replace("ModbusConfig(), 48", f"ModbusConfig(port={port}), 6"), names)
+    assert names["ours"].all()
+
+
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), (page.name, target)
+    for page in (ROOT / name for name in PAGES):
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text(encoding="utf-8")):
+            found = page.parent / target if target else page
+            assert found.exists(), (page.name, target)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", found.read_text(encoding="utf-8"))
+                assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings], (
+                    page.name,
+                    anchor,
+                )

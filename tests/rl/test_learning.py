@@ -1,7 +1,5 @@
 """SAC, its checkpoints, and its policies as controllers."""
 
-import os
-import re
 import shutil
 from pathlib import Path
 
@@ -10,6 +8,7 @@ import h5py
 import jax
 import numpy as np
 import pytest
+from manual import long, run_python
 from scipy.stats import norm
 
 from coldaisle.bench import rl
@@ -23,7 +22,6 @@ from coldaisle.traces import InputError
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "policy-v1.h5"
 ROUND = 8 * 144
-long = pytest.mark.skipif(not os.environ.get("COLDAISLE_LONG_TESTS"), reason="slow; set COLDAISLE_LONG_TESTS=1")
 
 
 def arrays(path):
@@ -160,7 +158,5 @@ def test_the_reproduction(cli):
 def test_the_manuals_examples(tmp_path, monkeypatch):
     pytest.importorskip("gymnasium")
     monkeypatch.chdir(tmp_path)
-    page = (SAMPLE.parents[2] / "docs" / "safe-rl.md").read_text(encoding="utf-8")
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    names = run_python("docs/safe-rl.md")
     assert names["record"].power.shape == (100, 144)
