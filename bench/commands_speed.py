@@ -17,7 +17,7 @@ from coldaisle.hil.demonstration import server_process
 from coldaisle.traces import InputError, RunError
 
 LONG = 24  # hours from which compiling no longer matters, and only the commands that grow with the data are run
-PUE = "--target=pue --input=it_power --input=wet_bulb --input=ewt"
+PUE = "--target=pue --input=it_power --input=wet_bulb --input=chilled_water_setpoint"
 # In order: later ones read what earlier ones wrote.
 GROWING = {
     "simulate explore": "simulate site.toml --controller=explore --hours={hours} --seed=7 --out=explore.h5 --force",
@@ -36,7 +36,7 @@ OTHERS = {
     "replay mpc": "replay mpc.h5 --controller=mpc --model=model.h5",
     "sweep": "sweep sweep.toml --out=sweep.h5 --force",
     "test": "test suite.toml --controller=pid",
-    "train": "train site.toml --model=model.h5 --steps=20000 --out=policy.h5 --force",
+    "train": "train site.toml --model=model.h5 --steps=5000 --out=policy.h5 --force",
     "year": "year plant.toml --vary --out=year.h5 --force",
     "pue fit": f"pue fit year.h5 {PUE} --out=pue.h5 --force",
     "pue predict": "pue predict year.h5 --model=pue.h5",
@@ -122,9 +122,9 @@ _CALLER = """
 import json, sys, time
 from coldaisle.cli import main
 moments = []
-for _ in range(int(sys.argv[1])):
+for _ in range(int(sys.argv.pop(1))):
     try:
-        main(sys.argv[2:])
+        main()
     except SystemExit as end:
         if end.code:
             raise

@@ -1,5 +1,7 @@
 """The `coldaisle` command. Each command is a thin call into the Python API, and imports it only when it runs."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -78,6 +80,9 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit status: 0 for success, 1 for a failed check or run, 2 for bad input."""
+    if arguments is None:  # imports and tracing make so many lasting objects that searching them is a fifth of a run
+        gc.set_threshold(100_000, 20, 100)
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # not every console can show °C

@@ -1,6 +1,7 @@
 """What a column's name says: its unit, whether it is a time or just "Value", and the signal name it gives."""
 
 import re
+from functools import lru_cache
 
 from coldaisle.traces.importing.cells import is_unit, tidy
 from coldaisle.traces.units import spelling
@@ -23,6 +24,7 @@ _NEEDS = {"hp": _POWER, "rt": _POWER, "tr": _POWER, "wc": _PRESSURE, "wg": _PRES
 _SUFFIX_NEEDS = {"f": "temp", "c": "temp", "w": "power|load"}
 
 
+@lru_cache(maxsize=1 << 16)
 def words(text: str) -> str:
     """`text` as lower-case words and numbers with single spaces between them, camelCase split."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z]|ID\b)|(?<=[^\W\d])(?=\d)", " ", tidy(text))
