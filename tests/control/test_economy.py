@@ -125,7 +125,7 @@ def test_a_mixture_is_kept_only_where_it_predicts_better(tmp_path):
     fit = fit_floor(exploration(floor, 48), floor.graph, floor.period)
     write_model(fit, tmp_path / "m.h5")
     mixture = read_model(tmp_path / "m.h5").mixture
-    cold, warm = (fit.model.weights + mixture.offset(np.array([112, ewt])) for ewt in (10, 20))
+    cold, warm = (fit.model.weights + mixture.offset(np.array([115, ewt])) for ewt in (10, 20))
     assert cold[2, 0, 7] < 1.1 * warm[2, 0, 7] < 0  # colder water gives the valve more authority
     mpc = hil.make_mpc(floor, fit)
     refreshed = jax.jit(lambda mpc: mpc.refresh(mpc.init(steady(), jax.random.key(0)))[0])(replace(mpc, learns=False))
