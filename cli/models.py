@@ -77,14 +77,14 @@ def calibrate(
     Example: coldaisle calibrate explore.h5 --site site.toml --out calibrated.toml
     """
     from coldaisle import hil
-    from coldaisle.traces import FLOOR_UNITS, read_trace
+    from coldaisle.traces import FLOOR_UNITS, open_trace
     from coldaisle.traces.files import claim
 
     floor, out = hil.load_site(site), claim(out or site.with_suffix(".calibrated.toml"), force, inputs=[trace])
     used, days = hil.configure(device), [day.date() for day in hold_out or ()]
-    with progress("Calibrating", None) as advance:
+    with open_trace(trace) as recorded, progress("Calibrating", None) as advance:
         result = hil.calibrate(
-            read_trace(trace),
+            recorded,
             floor,
             out,
             steps=steps or (1, 12, 60),

@@ -60,9 +60,11 @@ def replay(
     if not (site or controller or drive or serve):
         fail("say what to do: --model MODEL, --site SITE, --controller NAME or --serve")
 
+    if not (controller or drive or serve) and site:
+        return _score_twin(trace, site, steps, opt.conditions(where), device, as_json)
+
     from coldaisle import hil
     from coldaisle.hil.site import site_of
-    from coldaisle.identify.playback import score_twin
 
     recorded = read_trace(trace)
     floor = hil.load_site(site) if site else site_of(recorded)
@@ -72,17 +74,24 @@ def replay(
         )
         return emit(as_json, served._asdict(), f"Served {served.hours:.2f} h of {trace}.")
     used = hil.configure(device)
-    if not (controller or drive):
-        with progress("Scoring", None):
-            twin = floor.build_twin(recorded.period)
-            errors = score_twin(twin, recorded, steps or (1, 12, 60), opt.conditions(where))
-        title = "Twin's error over the recording"
-        return emit(as_json, errors | {"device": used}, error_table(title, errors, recorded.units))
     with tempfile.TemporaryDirectory(prefix="coldaisle-") as folder:
         path = claim(out or Path(folder, "run.h5"), force, inputs=[trace, model, site])
         settings = {"model": model, "solver": solver, "seed": seed, "force": force}
         result, view = (_drive if drive else _shadow)(floor, recorded, controller or "pid", path, settings)
     return emit(as_json, result | {"out": out, "device": used}, view, *([f"Wrote {out}."] if out else []))
+
+
+def _score_twin(
+    trace: Path, site: Path, steps: list[int] | None, where: dict[str, float], device: str, as_json: bool
+) -> None:
+    from coldaisle import hil
+    from coldaisle.identify.playback import score_twin
+    from coldaisle.traces import open_trace
+
+    floor, used = hil.load_site(site), hil.configure(device)
+    with open_trace(trace) as recorded, progress("Scoring", None):
+        errors = score_twin(floor.build_twin(recorded.period), recorded, steps or (1, 12, 60), where)
+    emit(as_json, errors | {"device": used}, error_table("Twin's error over the recording", errors, recorded.units))
 
 
 def _score_model(trace: Path, model: Path, steps: list[int] | None, where: dict[str, float], as_json: bool) -> None:

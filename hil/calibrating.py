@@ -15,7 +15,7 @@ from coldaisle.hil.template import write_site
 from coldaisle.identify.calibration import Estimate, fit_twin
 from coldaisle.identify.fit import LAGS, TRAINING_SHARE, floor_problem
 from coldaisle.identify.least_squares import LeastSquares
-from coldaisle.identify.playback import INPUTS, OUTPUTS, Playback, forecast_errors, play
+from coldaisle.identify.playback import INPUTS, OUTPUTS, Playback, forecast_errors, play, thinned
 from coldaisle.identify.recording import Recording, command_column
 from coldaisle.identify.scoring import Errors, check_steps
 from coldaisle.traces import InputError, Trace
@@ -56,6 +56,7 @@ def calibrate(
     if site.ahus > MAX_AHUS:
         raise InputError(f"{site.origin}: calibration takes at most {MAX_AHUS} AHUs; calibrate one hall at a time")
     twin = site.build_twin(trace.period)
+    trace = thinned(trace, site.ahus, steps, np.isin(_days(trace.time), np.array(hold_out, "datetime64[D]")))
     recorded = Playback.of(trace, twin, where)
     held = _held_out(trace, recorded, hold_out)
     stretch = np.cumsum(~held) // STRETCH
@@ -77,10 +78,14 @@ def calibrate(
     return Calibration(written, parameters, errors | {"uncalibrated_rmse": before.get("rmse", {})}, missing)
 
 
+def _days(time: np.ndarray) -> np.ndarray:
+    return (time // 86400).astype("datetime64[D]")
+
+
 def _held_out(trace: Trace, recorded: Playback, days: Sequence[date]) -> np.ndarray:
     if not days:
         return np.arange(len(recorded.rows)) >= TRAINING_SHARE * len(recorded.rows)
-    day = (trace.time[recorded.rows] // 86400).astype("datetime64[D]")
+    day = _days(trace.time[recorded.rows])
     for wanted in days:
         if np.datetime64(wanted) not in day:
             raise InputError(

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy
 from jaxtyping import Array, Float
 
+from coldaisle.identify.banded import Banded, Unknowns
 from coldaisle.identify.playback import LAT, Playback, play
 from coldaisle.twin import Twin
 
@@ -43,8 +43,6 @@ OFFSET = np.array([0.15, 0.07, 0.07, 0.07, 0.002, 0.02, 0.02])
 DETERMINED = 0.02  # standard error, relative; so 5 % is two and a half of them
 ITERATIONS = 30
 REACH = 12  # AHUs this far apart in number hardly feel each other, so one derivative serves both
-
-Unknowns = Float[np.ndarray, "parameter ahu"]
 
 
 class Estimate(NamedTuple):
@@ -107,30 +105,38 @@ def _zone_products(
     return jnp.einsum("ina,jna->aij", slopes, slopes, precision="highest"), (slopes * errors).sum(1).T
 
 
-def _normal_equations(
-    twin: Twin, recorded: Playback, unknowns: Unknowns, weights: Weights
-) -> tuple[np.ndarray, np.ndarray]:
+def _normal_equations(twin: Twin, recorded: Playback, unknowns: Unknowns, weights: Weights) -> tuple[Banded, Unknowns]:
     """Every `REACH`-th AHU is perturbed at once, and each zone's response is credited to the nearest of them."""
     count, ahus = unknowns.shape
     colours, ahu = min(REACH, ahus), np.arange(ahus)
     members = ahu % colours == np.arange(colours)[:, None]
     directions = (np.eye(count)[:, None, :, None] * members[:, None]).reshape(-1, count, ahus)
     products, moments = map(np.asarray, _zone_products(twin, recorded, unknowns, weights, np.float32(directions)))
-    curvature, slope = np.zeros((unknowns.size, unknowns.size)), np.zeros(unknowns.size)
+    curvature, slope = Banded.zeros(count, ahus, colours), np.zeros(unknowns.shape)
     for zone in ahu:
-        places = (ahus * np.arange(count)[:, None] + np.where(members, abs(ahu - zone), ahus).argmin(1)).ravel()
-        curvature[np.ix_(places, places)] += products[zone]
-        slope[places] += moments[zone]
+        first = min(max(zone - colours // 2, 0), ahus - colours)
+        order = (colours * np.arange(count) + (first + np.arange(colours)[:, None]) % colours).ravel()
+        curvature.add(first, products[zone][np.ix_(order, order)])
+        slope[:, first : first + colours] += moments[zone][order].reshape(colours, count).T
     # Float32 rounding can leave the products a hair short of positive semi-definite.
-    curvature[np.diag_indices_from(curvature)] *= 1 + 1e-5
-    return curvature, slope
+    return curvature.shifted(1e-5 * curvature.own()), slope
 
 
-def _prior(scatter: np.ndarray, ahus: int, ewt_is_measured: bool) -> np.ndarray:
-    blocks = [np.linalg.inv(PRIOR**2 + s**2 * np.eye(ahus)) for s in scatter]
-    if ewt_is_measured:
-        blocks[-1] = np.eye(ahus) * (EWT_SCALE / OFFSET[LAT]) ** 2
-    return scipy.linalg.block_diag(*blocks)
+class Prior(NamedTuple):
+    """Each parameter has a floor-wide mean that is uncertain by `PRIOR`, about which the AHUs scatter."""
+
+    own: Float[np.ndarray, "parameter 1"]
+    pooling: Float[np.ndarray, "parameter 1"]
+
+    @staticmethod
+    def of(scatter: np.ndarray, ahus: int, ewt_is_measured: bool) -> "Prior":
+        own, pooling = scatter**-2, PRIOR**2 / scatter**2 / (scatter**2 + ahus * PRIOR**2)
+        if ewt_is_measured:
+            own[-1], pooling[-1] = (EWT_SCALE / OFFSET[LAT]) ** 2, 0
+        return Prior(own[:, None], pooling[:, None])
+
+    def slope(self, x: Unknowns) -> Unknowns:
+        return self.own * x - self.pooling * x.sum(1, keepdims=True, dtype=float)
 
 
 def fit_twin(
@@ -143,27 +149,26 @@ def fit_twin(
     for _ in range(ITERATIONS):
         weights, prior = (
             Weights.of(np.asarray(_errors(twin, recorded, unknowns)), scored),
-            _prior(scatter, ahus, "ewt" in recorded.present),
+            Prior.of(scatter, ahus, "ewt" in recorded.present),
         )
         curvature, slope = _normal_equations(twin, recorded, unknowns, weights)
-        curvature, slope = curvature + prior, slope + prior @ unknowns.ravel()
+        curvature = curvature.shifted(prior.own * np.ones(ahus))._replace(pooling=prior.pooling[:, 0])
+        slope += prior.slope(unknowns)
 
-        def cost(x: np.ndarray, weights: Weights = weights, prior: np.ndarray = prior) -> float:
+        def cost(x: np.ndarray, weights: Weights = weights, prior: Prior = prior) -> float:
             return float(
-                (np.asarray(weights(_errors(twin, recorded, x)), float) ** 2).sum() + x.ravel() @ prior @ x.ravel()
+                (np.asarray(weights(_errors(twin, recorded, x)), float) ** 2).sum() + (x * prior.slope(x)).sum()
             )
 
         before, gain = cost(unknowns), 0.0
         while damping < 1e3:
-            factor = scipy.linalg.cho_factor(curvature + damping * np.diag(np.diag(curvature)))
-            step = np.clip(scipy.linalg.cho_solve(factor, -slope).reshape(unknowns.shape), -1, 1)
+            step = np.clip(curvature.shifted(damping * curvature.own()).solve(-slope)[0], -1, 1)
             trial = np.clip(unknowns + step, -FARTHEST, FARTHEST).astype(np.float32)
             if (gain := before - cost(trial)) > 0:
                 unknowns, damping = trial, damping / 10
                 break
             damping = max(damping * 10, 1e-6)
-        covariance = np.einsum("iaib->iab", scipy.linalg.inv(curvature).reshape(*unknowns.shape, *unknowns.shape))
-        variance, mean_variance = np.einsum("iaa->ia", covariance), covariance.mean((1, 2))
+        _, variance, mean_variance = curvature.solve(slope)
         if damping < 1e-4:  # near the optimum, where the AHUs' differences mean something
             scatter = _scatter(unknowns, variance - mean_variance[:, None], scatter)
         advance(1)

@@ -20,6 +20,7 @@ INPUTS = ("fan_command", "valve_command", "load", "ewt")
 DP, CAT, LAT, EAT, FAN = range(5)
 LEAD_IN_SECONDS = 600.0  # at the start of each unbroken stretch, the twin is steered by the readings and not scored
 RECENT_ROWS = 3
+MAX_VALUES, FEWEST_STRETCHES, STRETCH = 600_000, 6, 360  # rows times AHUs; and rows, beyond the furthest step
 HELD = 1e6  # s; a lag so long that its state stays where it is put
 
 
@@ -85,6 +86,18 @@ class Playback:
         """Which readings the twin has to predict."""
         predicted = np.array([not (self.open_loop and name == "eat") for name in OUTPUTS])
         return ~np.isnan(self.outputs) & (self.age >= self.lead_in)[:, None, None] & predicted[:, None]
+
+
+def thinned(trace: Trace, ahus: int, steps: Sequence[int], keep: Bool[np.ndarray, " row"] | bool = False) -> Trace:
+    """The trace in memory: whole or, if it is long, as evenly spaced stretches and the rows to `keep`."""
+    rows, length = len(trace.time), STRETCH + max(steps)
+    count, chosen = max(MAX_VALUES // ahus // length, FEWEST_STRETCHES), np.zeros(rows, bool) | keep
+    for first in np.linspace(0, max(rows - length, 0), count).astype(int):
+        chosen[first : first + length] = True
+    chosen |= rows * ahus <= MAX_VALUES
+    spans = np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2)
+    signals = {name: np.concatenate([x[:0], *(x[a:b] for a, b in spans)]) for name, x in trace.signals.items()}
+    return replace(trace, time=trace.time[chosen], signals=signals)
 
 
 @jax.jit
@@ -163,6 +176,6 @@ def forecast_errors(
 def score_twin(
     twin: Twin, trace: Trace, steps: Sequence[int] = (1, 12, 60), where: dict[str, float] | None = None
 ) -> dict[str, Errors]:
-    """Score a twin over a whole recording. Its period must be the trace's."""
-    recorded = Playback.of(trace, twin, where)
+    """Score a twin over a recording. Its period must be the trace's."""
+    recorded = Playback.of(thinned(trace, twin.layout.ahus, steps), twin, where)
     return forecast_errors(recorded, np.asarray(play(twin, recorded)), steps)

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from coldaisle import hil
+from coldaisle.identify.banded import Banded
 from coldaisle.identify.calibration import FITTED, WATER_SIDE
-from coldaisle.identify.playback import score_twin
-from coldaisle.traces import InputError
+from coldaisle.identify.playback import score_twin, thinned
+from coldaisle.traces import InputError, Trace
 from coldaisle.twin import TwinConfig
 
 FACTORS = dict(zip(FITTED[:-1], np.random.default_rng(5).uniform(0.7, 1.3, len(FITTED) - 1), strict=True))
@@ -53,3 +54,34 @@ def test_what_cannot_be_calibrated_is_refused(tmp_path):
     with pytest.raises(InputError, match="no stretch of over 20"):
         hil.calibrate(trace.rows(slice(15)), floors.site(), out)
     assert not out.exists()
+
+
+@pytest.mark.parametrize("ahus", [1, 4, 11])
+def test_the_banded_solver_agrees_with_a_dense_one(ahus):
+    random, reach = np.random.default_rng(ahus), min(4, ahus)
+    banded, dense = Banded.zeros(3, ahus, reach), np.zeros((3 * ahus, 3 * ahus))
+    for first in range(ahus - reach + 1):
+        root, rows = random.normal(size=(3 * reach, 2)), slice(3 * first, 3 * (first + reach))
+        banded.add(first, root @ root.T)
+        dense[rows, rows] += root @ root.T
+    extra, right, pooling = (
+        random.uniform(1, 2, (3, ahus)),
+        random.normal(size=(3, ahus)),
+        np.array([0.9, 0.5, 0]) / ahus,
+    )
+    inverse = np.linalg.inv(dense + np.diag(extra.T.ravel()) - np.kron(np.ones((ahus, ahus)), np.diag(pooling)))
+    solution, variance, means = banded.shifted(extra)._replace(pooling=pooling).solve(right)
+    assert solution.T.ravel() == pytest.approx(inverse @ right.T.ravel())
+    assert variance.T.ravel() == pytest.approx(np.diag(inverse))
+    assert means == pytest.approx([inverse[p::3, p::3].mean() for p in range(3)])
+
+
+def test_a_long_recording_is_thinned_evenly_but_keeps_what_is_asked_for():
+    time = 30.0 * np.arange(100_000)
+    trace, keep = Trace(time, {"cat": time[:, None] * np.ones(2)}), (time > 1e6) & (time < 1.1e6)
+    assert len(thinned(trace, 2, [60]).time) == len(time)
+    fewer = thinned(trace, 48, [60], keep)
+    assert (fewer.time[[0, -1]] == time[[0, -1]]).all()
+    assert np.isin(time[keep], fewer.time).all()
+    assert 12_000 < len(fewer.time) < 16_000
+    assert (fewer.signals["cat"][:, 1] == fewer.time).all()
