@@ -113,7 +113,7 @@ def _normal_equations(twin: Twin, recorded: Playback, unknowns: Unknowns, weight
     directions = (np.eye(count)[:, None, :, None] * members[:, None]).reshape(-1, count, ahus)
     products, moments = map(np.asarray, _zone_products(twin, recorded, unknowns, weights, np.float32(directions)))
     curvature, slope = Banded.zeros(count, ahus, colours), np.zeros(unknowns.shape)
-    for zone in ahu:
+    for zone in range(ahus):
         first = min(max(zone - colours // 2, 0), ahus - colours)
         order = (colours * np.arange(count) + (first + np.arange(colours)[:, None]) % colours).ravel()
         curvature.add(first, products[zone][np.ix_(order, order)])
