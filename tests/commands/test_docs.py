@@ -83,7 +83,9 @@ def test_the_sweeps_page(cli):
     *local, remote = commands("docs/sweeps.md")
     for command in local:
         cli(*command)
-    with distributed.LocalCluster(n_workers=1, processes=False, host="127.0.0.1", dashboard_address=None) as cluster:
+    with distributed.LocalCluster(
+        n_workers=1, processes=False, protocol="tcp://", host="127.0.0.1", dashboard_address=None
+    ) as cluster:
         cli(*remote[:-1], cluster.scheduler_address, "--force")
     assert len(run_python("docs/sweeps.md")["results"].kpis["cost"]) == 24
     for text in (spec.partition("[rank]")[0] + ranks, f'site = "site.toml"\nhours = 1\n{capacity}'):
