@@ -14,7 +14,7 @@ from typer import Option
 
 from coldaisle.cli import options as opt
 from coldaisle.cli.common import Force, Json, SiteFile, emit, fail, progress
-from coldaisle.cli.views import KPI_ROWS, fit_result, fit_views, kpi_table
+from coldaisle.cli.views import KPI_ROWS, fit_result, fit_views, kpi_table, objective_notes
 
 
 def demo(
@@ -135,7 +135,13 @@ def simulate(
             advance=advance,
         )
     view = kpi_table(f"{floor.name}, {kpis.hours:.4g} h", {controller: kpis})
-    emit(as_json, kpis._asdict() | {"device": used}, view, f"Wrote {out}. Computed on {used}.")
+    emit(
+        as_json,
+        kpis._asdict() | {"device": used},
+        view,
+        *objective_notes(floor, controller),
+        f"Wrote {out}. Computed on {used}.",
+    )
 
 
 def serve(

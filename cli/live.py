@@ -6,7 +6,7 @@ from typer import Exit, Option
 
 from coldaisle.cli import options as opt
 from coldaisle.cli.common import Force, Json, SiteFile, TraceFile, emit, fail, table
-from coldaisle.cli.views import fit_result, fit_views, kpi_table
+from coldaisle.cli.views import fit_result, fit_views, kpi_table, objective_notes
 
 if TYPE_CHECKING:
     from coldaisle.hil import Access, Site
@@ -147,6 +147,7 @@ def commission(
         | {"phase": list(phases)[-1], "explore": explored.kpis._asdict(), "model": fit and fit_result(fit)},
         *([*fit_views(fit, FLOOR_UNITS), ""] if fit else []),
         kpi_table(floor.name, {f"{name}, {phase.kpis.hours:.3g} h": phase.kpis for name, phase in phases.items()}),
+        *objective_notes(floor, list(phases)[-1]),
         *notes,
     )
 
@@ -194,6 +195,7 @@ def run(
         as_json,
         _result(outcome, write, used),
         view,
+        *objective_notes(floor, controller),
         *_notes(outcome.missed_deadlines, write),
         *_water_notes(floor, access),
     )

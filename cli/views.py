@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.table import Table
 
+    from coldaisle.hil import Site
     from coldaisle.identify import Fit
     from coldaisle.traces.kpis import Kpis
 
@@ -60,6 +61,12 @@ def kpi_table(title: str, runs: Mapping[str, "Kpis"]) -> "Table":
     if any(run.energy_is_estimated for run in runs.values()):
         view.caption, view.caption_justify = "Energy is estimated from [costs].", "left"
     return view
+
+
+def objective_notes(site: "Site", controller: str) -> list[str]:
+    """Why a floor that is doing as it should is out of band."""
+    economic = controller.strip().lower() == "mpc" and site.mpc.objective == "economic"
+    return ["The economic objective holds the limits, not the targets, so the band does not apply."] * economic
 
 
 def error_table(title: str, errors: Mapping[str, Any], units: Mapping[str, str]) -> "Table":

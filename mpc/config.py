@@ -23,7 +23,7 @@ class MpcConfig(Section):
         "tracking", description="tracking holds the targets; economic spends least within the limits"
     )
     cat_margin: float = Field(1.5, ge=-10, le=50, description="economic: held-out RMS errors kept clear of the limit")
-    dp_margin: float = Field(1.5, ge=-10, le=50)
+    dp_margin: float = Field(1.5, ge=-10, le=50, description="likewise")
     solver: Literal["exact", "adam"] = "exact"
     horizon: int = Field(12, ge=2, le=96, description="steps")
     dp_weight: float = Field(1.0, ge=0)
