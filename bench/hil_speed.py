@@ -12,12 +12,11 @@ import numpy as np
 from pymodbus.client import AsyncModbusTcpClient, ModbusTcpClient
 
 from coldaisle.bench.timing import Result, machine, repeated, spread
-from coldaisle.bench.workload import exploration
+from coldaisle.bench.workload import learned
 from coldaisle.firmware_bridge import Bridge
 from coldaisle.hil import Access, Site, run, site_text, write_site
 from coldaisle.hil.demonstration import server_process
 from coldaisle.hil.runner import Step
-from coldaisle.identify import fit_floor
 from coldaisle.traces import InputError
 
 INTERVAL = 0.1  # wall seconds per control step for up to 48 AHUs
@@ -68,7 +67,7 @@ def bench_hil(ahus: int = 48, *, delay: float = 0.005, cycles: int = 200, peers:
 def _time_loop(site: Site, speed: float, cycles: int, out: Path) -> Result:
     """MPC through the whole loop. Jitter is how late each step began."""
     steps: list[Step] = []
-    model = fit_floor(exploration(site, 3), site.graph, site.period)
+    model = learned(site)
     outcome = run(site, "mpc", cycles * site.period / 3600, out, Access(True, speed), model=model, watch=steps.append)
     stages = {
         name: [float(step.row[f"{name}_seconds"]) for step in steps] for name in ("read", "solve", "write", "late")

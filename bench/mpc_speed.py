@@ -11,7 +11,7 @@ import numpy as np
 
 from coldaisle.bench import qp
 from coldaisle.bench.timing import Result, machine, peer, repeated, spread, timed
-from coldaisle.bench.workload import STEPS, Moment, Variant, bench_site, closed_loop, learned_model, time_closed_loops
+from coldaisle.bench.workload import STEPS, Moment, Variant, bench_site, closed_loop, learned, time_closed_loops
 from coldaisle.controllers import REFRESH_STEPS, Mpc
 from coldaisle.controllers.compiling import compiled
 from coldaisle.hil import Site, Stepper, make_mpc
@@ -58,7 +58,7 @@ def bench_mpc(
     if export:
         claim(export, force)
     site = bench_site(ahus, horizon, variant)
-    model = learned_model(site, seed)
+    model = learned(site, seed=seed).model
     mpc, adam = make_mpc(site, model, "exact"), make_mpc(site, model, "adam")
 
     compile_seconds = timed(lambda: Stepper(mpc).compile(ahus).controller)[1]

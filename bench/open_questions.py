@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coldaisle.bench.timing import Result
-from coldaisle.bench.workload import exploration
+from coldaisle.bench.workload import learned
 from coldaisle.bench.yardsticks.floors import HELD_OUT_SEEDS, floors
 from coldaisle.bench.yardsticks.runs import blocks, changed, joined, record, start
 from coldaisle.bench.yardsticks.threads import in_parallel
 from coldaisle.controllers import REFRESH_STEPS, Controller, RandomWalk
 from coldaisle.hil import Site, make_controller
-from coldaisle.identify import Fit, fit_floor
+from coldaisle.identify import Fit
 from coldaisle.traces import Source, Trace
 from coldaisle.traces.kpis import kpis
 from coldaisle.traces.series import DAY
@@ -32,10 +32,6 @@ class Scope(NamedTuple):
 
 
 QUICK, FULL = Scope(1, 1, 8, 4), Scope(4, 3, 24, 30)
-
-
-def _learned(site: Site, hours: float, seed: int) -> Fit:
-    return fit_floor(exploration(site, hours, seed), site.graph, site.period)
 
 
 def _figures(site: Site, trace: Trace) -> dict[str, float]:
@@ -65,7 +61,7 @@ def _objectives(site: Site) -> Iterator[tuple[str, Site]]:
 
 def short_exploration(site: Site, seed: int, scope: Scope) -> Figures:
     """The same closed loop under models from one hour and from three. A refused model ends the study."""
-    fits = {hours: _learned(site, hours, seed) for hours in (1, 3)}
+    fits = {hours: learned(site, hours, seed) for hours in (1, 3)}
     return {
         f"{objective}, {hours} h": _run(floor, fit, seed, scope.hours)
         for objective, floor in _objectives(site)
@@ -80,14 +76,14 @@ def shielding(site: Site, seed: int, scope: Scope) -> Figures:
         EventConfig(kind="load_step", start=third, size=2 * site.shield.load_step),
         EventConfig(kind="water_step", start=2 * third, size=2 * site.shield.water_step),
     )
-    fit, site = _learned(site, 3, seed), changed(site, "scenario", events=steps)
+    fit, site = learned(site, 3, seed), changed(site, "scenario", events=steps)
     careless: dict[str, Any] = {"minimum": "minimum", "random": RandomWalk(site.limits.build(site.ahus))}
     return {name: _run(site, fit, seed, scope.hours, controller) for name, controller in careless.items()}
 
 
 def forecasts(site: Site, seed: int, scope: Scope) -> Figures:
     """Jobs of up to 10 % of rated power start and stop every quarter of an hour."""
-    fit, site = _learned(site, 3, seed), changed(site, "scenario", job_size=0.05, job_seconds=900)
+    fit, site = learned(site, 3, seed), changed(site, "scenario", job_size=0.05, job_seconds=900)
     kinds = {"none": None, "realistic": ForecastConfig(), "perfect": ForecastConfig(error=0)}
     return {
         f"{objective}, {name}": _run(floor.model_copy(update={"forecast": kind}), fit, seed, scope.hours)
@@ -101,7 +97,7 @@ def mixture(site: Site, seed: int, scope: Scope) -> Figures:
     day = (0.4, 0.45, 0.55, 0.7, 0.8, 0.85, 0.8, 0.7, 0.55, 0.45, 0.4, 0.4)
     site = changed(site, "scenario", load=0.6, load_profile=day, ewt=17, ewt_swing=3.5)
     site = changed(site, "limits", explore_fan=(0.4, 0.8), explore_valve=(0.45, 0.9))
-    fit = _learned(site, 96, seed)
+    fit = learned(site, 96, seed)
     fits = {"one model": fit._replace(mixture=None), "mixture": fit}
     return {name: _run(site, x, seed, scope.hours) | {"kept": x.mixture is not None} for name, x in fits.items()}
 
@@ -116,7 +112,7 @@ def drift(site: Site, seed: int, scope: Scope) -> Figures:
         EventConfig(kind="rack_change", start=end / 2, size=0.1, ahus=half),
         EventConfig(kind="load_step", start=end / 2, size=0.05, ahus=half),
     )
-    fit, site = _learned(site, 3, seed), changed(site, "scenario", events=events)
+    fit, site = learned(site, 3, seed), changed(site, "scenario", events=events)
     twin, floor = start(site, seed)
     parts = islice(blocks(twin, make_controller(site, "mpc", fit), floor), site.steps(24 * scope.days) // REFRESH_STEPS)
     trace, week = joined([rows for _, rows in parts], site.period), site.steps(24 * scope.days * 7 / 30)

@@ -23,7 +23,7 @@ from coldaisle.bench.yardsticks.runs import start
 from coldaisle.controllers import Command, Controller, Floor, Info, Observation
 from coldaisle.controllers.compiling import compiled
 from coldaisle.hil import Site
-from coldaisle.hil.simulation import EPOCH
+from coldaisle.hil.site import EPOCH
 from coldaisle.identify.groups import median
 from coldaisle.mpc import Limits
 from coldaisle.traces import InputError

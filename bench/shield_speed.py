@@ -7,10 +7,10 @@ import numpy as np
 
 from coldaisle.bench.rl.shield_speed import bench_zone_shield
 from coldaisle.bench.timing import Result, machine, spread
-from coldaisle.bench.workload import STEPS, bench_site, exploration
+from coldaisle.bench.workload import STEPS, bench_site, learned
+from coldaisle.bench.yardsticks.runs import changed
 from coldaisle.controllers import Controller, Floor, see, settled
 from coldaisle.hil import Site, Stepper, make_controller, make_pid
-from coldaisle.identify import fit_floor
 from coldaisle.traces import Source
 from coldaisle.twin import Twin
 
@@ -23,8 +23,8 @@ def bench_shield(ahus: int = 48, *, seed: int = 0) -> Result:
     The headline is the shield's addition to MPC's median step. `overruling` is a whole step in which it has to search.
     """
     site = bench_site(ahus)
-    fit = fit_floor(exploration(site, 3, seed), site.graph, site.period)
-    thrifty = site.model_copy(update={"mpc": site.mpc.model_copy(update={"objective": "economic"})})
+    fit = learned(site, seed=seed)
+    thrifty = changed(site, "mpc", objective="economic")
     alone, shielded, overruling, economic = (
         _closed_loop(site, make_controller(which, name, fit, guard=guard), seed)
         for which, name, guard in (

@@ -9,9 +9,10 @@ import numpy as np
 
 from coldaisle.bench.timing import Result, per_floor_step
 from coldaisle.controllers import REFRESH_STEPS, Controller, Floor, Mpc, Observation, rollout, see, settled
+from coldaisle.controllers.closed_loop import take_over
 from coldaisle.controllers.compiling import batched
 from coldaisle.hil import Site, Stepper, make_controller, make_pid
-from coldaisle.identify import Arx, fit_floor
+from coldaisle.identify import Fit, fit_floor
 from coldaisle.mpc import LimitsConfig, MpcConfig, Tracking
 from coldaisle.traces import Trace
 from coldaisle.twin import EventConfig, LayoutConfig, ScenarioConfig, Twin
@@ -57,13 +58,14 @@ def exploration(site: Site, hours: float, seed: int = 0) -> Trace:
     """A guarded random walk on the site's floor, without its events."""
     twin, explorer = site.build_twin().without_events(), make_controller(site, "explore")
     floor = settled(twin, make_pid(site), seed)
-    state = explorer.init(see(twin, floor), jax.random.key(seed))
+    state = take_over(twin, explorer, floor, seed)
     rows = rollout(twin, explorer, floor, state, site.steps(hours) // REFRESH_STEPS)[-1]
     return Trace(site.period * np.arange(len(rows["cat"])), jax.device_get(rows))
 
 
-def learned_model(site: Site, seed: int = 0) -> Arx:
-    return fit_floor(exploration(site, 3, seed), site.graph, site.period).model
+def learned(site: Site, hours: float = 3, seed: int = 0) -> Fit:
+    """The model that exploring the site's floor gives."""
+    return fit_floor(exploration(site, hours, seed), site.graph, site.period)
 
 
 class Moment(NamedTuple):
@@ -98,7 +100,7 @@ def time_closed_loops(site: Site, controller: Controller, floors: int) -> Result
 
     def start(shared: tuple[Twin, Controller], seed: jax.Array) -> tuple[Floor, Any]:
         floor = settled(shared[0], make_pid(site), seed)
-        return floor, shared[1].init(see(shared[0], floor), jax.random.key(seed))
+        return floor, take_over(*shared, floor, seed)
 
     def run(shared: tuple[Twin, Controller], own: tuple[Floor, Any]) -> tuple[jax.Array, ...]:
         rows = rollout(*shared, *own, STEPS // REFRESH_STEPS, learn=False)[-1]

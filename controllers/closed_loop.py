@@ -75,6 +75,12 @@ def settled(twin: Twin, pid: Pid, seed: ArrayLike, step: ArrayLike = 0) -> Floor
     return jax.lax.fori_loop(0, SETTLING_STEPS, hold, (floor, pid.init(see(calm, floor), start.seed)))[0]
 
 
+@jax.jit
+def take_over(twin: Twin, controller: Controller, floor: Floor, seed: ArrayLike) -> Any:
+    """The state in which `controller` starts on this floor."""
+    return controller.init(see(twin, floor), jax.random.key(seed))
+
+
 @partial(jax.jit, static_argnames=("blocks", "learn"))
 def rollout(
     twin: Twin, controller: Controller, floor: Floor, state: Any, blocks: int = 1, learn: bool = True

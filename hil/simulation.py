@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
-from coldaisle.controllers import REFRESH_STEPS, Controller, Floor, rollout, see, settled
+from coldaisle.controllers import REFRESH_STEPS, Controller, rollout, settled
+from coldaisle.controllers.closed_loop import take_over
 from coldaisle.controllers.compiling import compiled
 from coldaisle.hil.roster import make_controller, make_pid
 from coldaisle.hil.site import EPOCH, Site
@@ -24,11 +24,6 @@ VALUES_PER_WRITE = 200_000
 
 
 _rollout = compiled(partial(rollout, blocks=BLOCKS))
-
-
-@jax.jit
-def _start(twin: Twin, controller: Controller, floor: Floor, seed: int) -> Any:
-    return controller.init(see(twin, floor), jax.random.key(seed))
 
 
 def simulate(
@@ -57,7 +52,7 @@ def simulate(
     twin, tally = twin or site.build_twin(first_step=first_step), site.tally()
     with TraceWriter(out, site=site.text, seed=seed, force=force) as writer:
         floor = settled(twin, make_pid(site), seed, first_step)
-        state, done = _start(twin, driver, floor, seed), 0
+        state, done = take_over(twin, driver, floor, seed), 0
         while done < steps:
             wanted, parts = min(steps - done, max(VALUES_PER_WRITE // site.ahus, 1)), []
             for _ in range(0, wanted, BLOCKS * REFRESH_STEPS):

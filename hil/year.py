@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from coldaisle.hil.simulation import EPOCH
-from coldaisle.hil.site import Site
+from coldaisle.hil.site import EPOCH, Site
 from coldaisle.traces import InputError, Trace
 from coldaisle.traces.trace import PLANT_UNITS
 from coldaisle.traces.weather import Weather

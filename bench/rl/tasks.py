@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from coldaisle.bench.workload import exploration
+from coldaisle.bench.workload import learned
 from coldaisle.controllers import Controller, Floor, Observation, Pid, see, settled
 from coldaisle.controllers.explore import Relay
 from coldaisle.controllers.sac.policies import FLOOR_FEATURES, ZONE_FEATURES, FloorView, zone_features
@@ -18,7 +18,7 @@ from coldaisle.controllers.sac.training import Outcome
 from coldaisle.controllers.zone import Objective, PaperFilter, ZoneFilter, ZoneShield
 from coldaisle.controllers.zone.objective import TARIFF
 from coldaisle.hil import Site, make_controller, make_pid
-from coldaisle.identify import Fit, fit_floor
+from coldaisle.identify import Fit
 from coldaisle.traces import InputError
 from coldaisle.traces.series import DAY
 from coldaisle.twin import Twin
@@ -155,5 +155,5 @@ class FloorTask:
 
 def floor_shield(site: Site, model: Model = None) -> Controller:
     """The site's shield around a relay. Without a model, one is fitted to an exploration of the twin."""
-    model = model or fit_floor(exploration(site, EXPLORING_HOURS), site.graph, site.period)
+    model = model or learned(site, EXPLORING_HOURS)
     return make_controller(site, Relay(jnp.zeros((2, site.ahus))), model=model)

@@ -15,9 +15,11 @@ from coldaisle.bench.sweep.building import Builder, Case, Form, Row, differing
 from coldaisle.bench.sweep.learning import Kept
 from coldaisle.bench.sweep.plan import Plan
 from coldaisle.bench.sweep.results import RANGES, Batch, Status, Texts
-from coldaisle.controllers import REFRESH_STEPS, rollout, see, settled
+from coldaisle.controllers import REFRESH_STEPS, rollout, settled
+from coldaisle.controllers.closed_loop import take_over
 from coldaisle.controllers.compiling import batched, devices_in_use, even_batch
-from coldaisle.hil.simulation import BLOCKS, EPOCH
+from coldaisle.hil.simulation import BLOCKS
+from coldaisle.hil.site import EPOCH
 from coldaisle.traces.ledger import Ledger, Spans, Timeline, digest
 
 CPU_MEMORY = 500_000_000  # bytes for a chunk
@@ -133,7 +135,7 @@ def _programs(tree: Any, learns: bool, stretch: int, floors: int, ahus: int) -> 
     def start(common: Leaves, row: tuple[Leaves, jax.Array]) -> Any:
         (own, seed), case = row, joined(common, row[0])
         floor = settled(case.twin, case.pid, seed)
-        state = case.controller.init(see(case.twin, floor), jax.random.key(seed))
+        state = take_over(case.twin, case.controller, floor, seed)
         return floor, state, case.controller if learns else None, own
 
     def advance(shared: tuple[Leaves, Spans], carry: Any) -> Any:

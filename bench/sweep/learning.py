@@ -6,10 +6,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from coldaisle.bench.sweep.plan import Plan, Run
-from coldaisle.bench.workload import exploration
+from coldaisle.bench.workload import learned
 from coldaisle.hil import Site
 from coldaisle.hil.roster import approved
-from coldaisle.identify import Fit, fit_floor, read_model, write_model
+from coldaisle.identify import Fit, read_model, write_model
 from coldaisle.traces import InputError, RunError
 
 
@@ -28,7 +28,7 @@ def model_file(plan: Plan, variant: int) -> bytes:
     if plan.spec.model is not None:
         approved(site, given := plan.beside(plan.spec.model))
         return given.read_bytes()
-    fit = fit_floor(exploration(site, plan.spec.explore_hours), site.graph, site.period)
+    fit = learned(site, plan.spec.explore_hours)
     if fit.refusals:
         raise RunError(
             f"{plan.origin}: the model learned in {plan.spec.explore_hours:g} h is refused for control: "

@@ -9,7 +9,7 @@ import numpy as np
 from coldaisle.bench.testing.suite import Case, faults
 from coldaisle.hil import Site
 from coldaisle.hil.served import Serving
-from coldaisle.hil.simulation import EPOCH
+from coldaisle.hil.site import EPOCH
 from coldaisle.traces import FLOOR_UNITS, Event, RunError, Source, Trace
 
 PATIENCE = 10  # periods for which a controller may be silent, or take to regain an AHU whose link is back

@@ -10,10 +10,12 @@ import numpy as np
 
 from coldaisle.bench.yardsticks.floors import WARM_UP_HOURS
 from coldaisle.bench.yardsticks.threads import stop_if_interrupted
-from coldaisle.controllers import REFRESH_STEPS, Controller, Floor, rollout, see, settled
+from coldaisle.controllers import REFRESH_STEPS, Controller, Floor, rollout, settled
+from coldaisle.controllers.closed_loop import take_over
 from coldaisle.controllers.compiling import compiled
 from coldaisle.hil import Site, make_pid
-from coldaisle.hil.simulation import BLOCKS, EPOCH
+from coldaisle.hil.simulation import BLOCKS
+from coldaisle.hil.site import EPOCH
 from coldaisle.traces import Trace
 from coldaisle.traces.kpis import Kpis, kpis
 from coldaisle.traces.ledger import Ledger, Spans, Timeline, Yardstick, digest
@@ -40,15 +42,10 @@ def start(site: Site, seed: int) -> tuple[Twin, Floor]:
     return twin, settled(twin, make_pid(site), seed)
 
 
-@jax.jit
-def _take_over(twin: Twin, controller: Controller, floor: Floor) -> Any:
-    return controller.init(see(twin, floor), jax.random.key(floor.twin.seed))
-
-
 def blocks(twin: Twin, controller: Controller, floor: Floor) -> Iterator[tuple[Floor, Rows]]:
     """Hand the floor to the controller. Yields the floor and the new rows after every `REFRESH_STEPS` steps."""
     controller = jax.device_put(controller)
-    state = _take_over(twin, controller, floor)
+    state = take_over(twin, controller, floor, floor.twin.seed)
     while True:
         stop_if_interrupted()
         controller, floor, state, rows = _rollout(twin, controller, floor, state)
@@ -114,7 +111,7 @@ def _axes(controllers: Controller) -> Any:
 
 @jax.jit
 def _take_over_all(twin: Twin, controllers: Controller, floors: Floor) -> Any:
-    return jax.vmap(_take_over, (None, _axes(controllers), 0))(twin, controllers, floors)
+    return jax.vmap(take_over, (None, _axes(controllers), 0, 0))(twin, controllers, floors, floors.twin.seed)
 
 
 @compiled

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from coldaisle.bench.workload import bench_site, closed_loop, learned_model
+from coldaisle.bench.workload import bench_site, closed_loop, learned
 from coldaisle.controllers import Observation
 from coldaisle.hil import Stepper, make_mpc
 from coldaisle.identify.arx import laplacian
@@ -59,7 +59,7 @@ def optimum(model, problem):
 @pytest.mark.parametrize(("variant", "solver"), [("outage", "exact"), ("irregular", "exact"), ("outage", "adam")])
 def test_against_daqp_through_transients(variant, solver):
     site = bench_site(6, L, variant)
-    model = learned_model(site)
+    model = learned(site).model
     mpc = make_mpc(site, model, solver)
     state, errors, excess, saturated = None, [], [], 0
     for step, (moment, _) in enumerate(closed_loop(site, mpc, 0)):
