@@ -13,11 +13,12 @@ from coldaisle.controllers import Controller, Observation
 from coldaisle.controllers.interface import PlantMeters
 from coldaisle.firmware_bridge import Bridge
 from coldaisle.hil.clock import Clock, short_pauses
+from coldaisle.hil.custody import Alarm
 from coldaisle.hil.interlock import Interlock, Signals, Stopped
 from coldaisle.hil.outlook import Outlook
 from coldaisle.hil.outside import GuardedOutside, OutsideStepper, is_outside
 from coldaisle.hil.roster import approved, make_controller, rehearsal
-from coldaisle.hil.runner import Alarm, Outcome, Runner, Watcher
+from coldaisle.hil.runner import Outcome, Runner, Watcher
 from coldaisle.hil.served import checked_speed
 from coldaisle.hil.site import Site
 from coldaisle.hil.stepper import Stepper, Stepping

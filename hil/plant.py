@@ -18,6 +18,9 @@ class Plant(Protocol):
     def write(self, command: np.ndarray, lower: np.ndarray, upper: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """Command the masked AHUs, rounding within the bounds. Returns which of them acknowledged."""
 
+    def hand_back(self, mask: np.ndarray) -> np.ndarray:
+        """Return the masked AHUs to their own control. Returns which of them are no longer ours."""
+
     def events(self) -> list[tuple[str, int, str]]:
         """What happened on the links since the last call."""
 
@@ -60,6 +63,9 @@ class RecordedPlant:
 
     def write(self, command: np.ndarray, lower: np.ndarray, upper: np.ndarray, mask: np.ndarray) -> np.ndarray:
         return np.zeros_like(mask)
+
+    def hand_back(self, mask: np.ndarray) -> np.ndarray:
+        return mask
 
     def events(self) -> list[tuple[str, int, str]]:
         return []

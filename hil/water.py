@@ -16,7 +16,7 @@ from coldaisle.firmware_bridge.plant import PlantReadings
 from coldaisle.hil.screening import PLAUSIBLE
 from coldaisle.hil.site import Site
 from coldaisle.hil.stepper import Stepper, Stepping
-from coldaisle.hil.supervisor import PATIENCE
+from coldaisle.hil.transitions import PATIENCE
 from coldaisle.identify.groups import median
 from coldaisle.traces import InputError
 from coldaisle.traces.trace import SETPOINT
