@@ -24,6 +24,7 @@ class Status(NamedTuple):
     online: np.ndarray
     following: np.ndarray  # will follow this step's command
     idle_source: np.ndarray  # the `Source` of each AHU that will not
+    disturbed: np.ndarray  # its actuators may have done something else than `applied` since the last step
 
 
 class Custody:
@@ -66,9 +67,9 @@ class Custody:
             self._interrupted[ahu] |= ahu >= 0 and kind.startswith("link")
         online = raw.online & np.isfinite(self.applied).all(0)
         self._admit(online, raw.remote if self._write else online, raw.override, first)
-        self._interrupted = ~online
+        disturbed, self._interrupted = self._interrupted | ~online, ~online
         source = np.select([~self._managed, ~online], [Source.UNMANAGED, Source.OFFLINE], Source.LOCAL)
-        return Status(raw, online, self._following, source)
+        return Status(raw, online, self._following, source, disturbed)
 
     def send(self, command: np.ndarray) -> np.ndarray:
         """Write. Returns the commands now in force; NaN where a write's outcome is unknown until it is read back."""
