@@ -23,6 +23,7 @@ from coldaisle.cli import (
     pue,
     replaying,
     speed,
+    stopping,
     sweeping,
 )
 from coldaisle.cli.common import INTERRUPTED, interruptible
@@ -37,7 +38,7 @@ app = typer.Typer(
 )
 COMMANDS: list[Callable[..., None]] = [
     *(floor.demo, floor.init, floor.simulate, floor.serve),
-    *(live.probe, live.commission, live.run, live.stop, live.monitor),
+    *(live.probe, live.commission, live.run, stopping.stop, stopping.release, live.monitor),
     *(data.import_, data.export),
     *(models.identify, models.calibrate, replaying.replay),
     *sweeping.COMMANDS,

@@ -201,36 +201,6 @@ def run(
     )
 
 
-def stop(
-    site: SiteFile,
-    reset: Annotated[bool, Option("--reset", help="Release the latch.")] = False,
-    host: opt.Host = None,
-    port: opt.Port = None,
-    as_json: Json = False,
-) -> None:
-    """Make any run on this machine hand the site back, and refuse --write until --reset.
-
-    Example: coldaisle stop site.toml
-    """
-    from coldaisle.hil import load_site
-    from coldaisle.hil.interlock import Interlock
-
-    floor = load_site(site).at(host, port)
-    interlock = Interlock(floor.modbus, floor.ahus)
-    if reset:
-        interlock.reset()
-        emit(as_json, {"latched": False}, "The latch is released.")
-        return
-    ended = interlock.stop("by the stop command")
-    said = "The run that was writing has ended." if ended else "No run was writing to these devices from this machine."
-    emit(
-        as_json,
-        {"latched": True, "ended_a_run": ended},
-        said,
-        f"Writing is refused until: coldaisle stop {site} --reset",
-    )
-
-
 def monitor(
     trace: TraceFile,
     site: opt.SiteOption = None,

@@ -12,6 +12,9 @@ from filelock import BaseFileLock, FileLock, Timeout
 from platformdirs import site_data_path
 
 from coldaisle.firmware_bridge import ModbusConfig
+from coldaisle.hil.addresses import Address, Resolver
+from coldaisle.hil.holds import Holds
+from coldaisle.hil.marks import Marks
 from coldaisle.traces import RunError
 
 STOP_SECONDS = 30
@@ -45,6 +48,12 @@ class Interlock:
             folder.chmod(0o1777)
         links = sorted({device.rpartition("/")[0] for device in modbus.identity(ahus)})
         self._paths = {link: folder / hashlib.sha256(link.encode()).hexdigest()[:24] for link in links}
+        marks = Marks()
+        marks.refresh()
+        resolver = Resolver(marks.hosts())
+        units = [device for group in modbus.layout(ahus).groups if group.profile.commands for device in group.devices]
+        devices = resolver.resolved([Address.of(unit.endpoint, [unit.unit_id]) for unit in units])
+        self.holds = Holds(marks, resolver, devices, [unit.ahu for unit in units], ahus)
 
     @contextmanager
     def sole_writer(self) -> Iterator[None]:

@@ -54,6 +54,16 @@ def claim_all(outputs: Iterable[str | Path | None], force: bool, inputs: Iterabl
     return [claim(path, force, inputs) for path in given]
 
 
+def sync_folder(folder: Path) -> None:
+    """Put a folder's list of files on the disk. Windows, and some network file systems, have no such call."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 @contextmanager
 def replacing(path: str | Path, force: bool = False) -> Iterator[Path]:
     """A scratch path that becomes `path` only if the block succeeds, so a failure never damages an output."""

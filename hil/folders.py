@@ -1,0 +1,100 @@
+"""The folders in which runs, `stop` and `release` meet.
+
+No one folder will do. /var/tmp needs no set-up and outlives a reboot, but systemd's PrivateTmp hides it. Services see
+/dev/shm, but a reboot empties it. Only root can make /var/lib/coldaisle. So a file is written to every folder that
+takes it, and looked for in all. Files never change, so no user needs the right to alter another's.
+"""
+
+import os
+import secrets
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from platformdirs import site_data_path, user_state_path
+
+from coldaisle.traces.files import sync_folder
+
+SYSTEM, TEMPORARY, MEMORY = Path("/var/lib/coldaisle"), Path("/var/tmp/coldaisle"), Path("/dev/shm/coldaisle")
+# All may read. The sticky bit keeps systemd-tmpfiles from clearing a file out of /var/tmp after 30 days.
+FILE_MODE = 0o1644 if sys.platform == "linux" else 0o644
+
+
+class Folder(NamedTuple):
+    path: Path
+    shared: bool = True  # with the machine's other users
+    lasting: bool = True  # through a reboot
+
+    def names(self) -> list[str]:
+        """The files here. A folder that is missing or closed to us has none."""
+        try:
+            return os.listdir(self.path)  # noqa: PTH208 (this runs at every step)
+        except OSError:
+            return []
+
+    def closed(self) -> bool:
+        """Whether the folder may hold files that we cannot see."""
+        try:
+            next(self.path.iterdir(), None)
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError | NotADirectoryError)
+        return False
+
+    def make(self) -> None:
+        with suppress(FileExistsError):
+            self.path.mkdir(parents=True)
+            self.path.chmod(0o1777 if self.shared else 0o700)
+            sync_folder(self.path.parent)
+
+    def read(self, name: str) -> bytes | None:
+        with suppress(OSError):
+            if (self.path / name).is_file():
+                return (self.path / name).read_bytes()
+        return None
+
+    def write(self, name: str, content: bytes) -> bool:
+        """Add a file, whole and synced to disk. Returns whether it is there now."""
+        scratch = self.path / f".{secrets.token_hex(8)}.part"
+        with suppress(OSError):
+            self.make()
+            with scratch.open("xb") as file:
+                file.write(content)
+                file.flush()
+                with suppress(PermissionError):  # not every file system has modes
+                    scratch.chmod(FILE_MODE)
+                os.fsync(file.fileno())
+            scratch.replace(self.path / name)
+            sync_folder(self.path)
+        self.remove(scratch.name)
+        return self.read(name) == content
+
+    def remove(self, name: str) -> None:
+        """Delete a file, if we may."""
+        with suppress(OSError):
+            (self.path / name).unlink()
+
+
+def state_folders() -> list[Folder]:
+    """Where latches and holds are kept: `COLDAISLE_STATE` if it is set, or else the machine's folders and our own."""
+    if chosen := os.environ.get("COLDAISLE_STATE"):
+        return [Folder(Path(chosen).absolute())]
+    if os.name == "nt":
+        return [Folder(site_data_path("coldaisle"))]
+    service = os.environ.get("STATE_DIRECTORY", "").partition(":")[0]  # systemd's StateDirectory=
+    own = Path(service, "interlock") if service else user_state_path("coldaisle")
+    return [Folder(SYSTEM), Folder(TEMPORARY), *_memory(), *[Folder(own, shared=False)] * own.is_absolute()]
+
+
+def run_folders() -> list[Folder]:
+    """Where running writers are listed. A run is found in memory whatever its `COLDAISLE_STATE` is."""
+    return list(dict.fromkeys(folder for folder in (*state_folders(), *_memory()) if folder.shared))
+
+
+def _memory() -> list[Folder]:
+    return [Folder(MEMORY, lasting=False)] if MEMORY.parent.is_dir() else []
+
+
+def listed(folders: Iterable[Folder]) -> str:
+    return ", ".join(str(folder.path) for folder in folders)
