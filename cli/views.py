@@ -91,4 +91,4 @@ def fit_views(fit: "Fit", units: Mapping[str, str]) -> list["RenderableType"]:
         notes += ["Not good enough to control with:", *(f"  - {reason}" for reason in fit.refusals)]
     else:
         notes += ["The model passed its checks" + (" for control." if fit.model.is_floor else ".")]
-    return [error_table("Model error on the last 30 %, held out", fit.held_out._asdict(), units), *notes]
+    return [error_table("Model error on the 30 % that was held out", fit.held_out._asdict(), units), *notes]

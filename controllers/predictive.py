@@ -101,7 +101,8 @@ class Mpc(Controller):
         """Take in an observation, and pose the problem that `step` solves."""
         centre, available = self.model.centre, observation.available
         frame = frame_of(self.model.layout, observation, state.frame)
-        estimate = self.predictor.update(state.estimate, self.modes.to_modes(frame - centre[:, None]), self.bias_gain)
+        estimate = state.estimate.with_jump(self.modes, state.frame, frame)
+        estimate = self.predictor.update(estimate, self.modes.to_modes(frame - centre[:, None]), self.bias_gain)
         applied = frame[COMMANDS]
         lower, upper = (jnp.where(available, bound, applied) for bound in (self.limits.lower, self.limits.upper))
         aim, setpoints = self._aims(state, frame, observation)

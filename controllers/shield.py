@@ -71,7 +71,8 @@ class Shielded(Controller):
         """Take in an observation, and see what would follow if every command were held."""
         frame = frame_of(self.layout, observation, state.frame)
         in_modes = self.modes.to_modes(frame - self.reach.centre[:, None])
-        estimate = self.predictor.update(state.estimate, in_modes, self.bias_gain)
+        estimate = state.estimate.with_jump(self.modes, state.frame, frame)
+        estimate = self.predictor.update(estimate, in_modes, self.bias_gain)
         error = self.modes.to_ahus((estimate.bias - state.estimate.bias)[CAT, None])[0] / self.bias_gain
         surprise = jnp.maximum(state.surprise * self.forgetting, abs(error) / self.reach.bounds.residual[0])
         outlook = self.reach.outlook(self.modes, estimate, frame, surprise)

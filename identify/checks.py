@@ -61,10 +61,10 @@ def refusals(model: Arx, held_out: Score | None = None) -> list[str]:
     if model.is_floor:
         wrong = [effect[3] for effect, right in zip(EFFECTS, signs_are_right(model, weights), strict=True) if not right]
         reasons += [f"gain of the wrong sign: {meaning}" for meaning in wrong]
-    return reasons + (_not_predictive(model, held_out) if held_out else [])
+    return reasons + (not_predictive(model, held_out) if held_out else [])
 
 
-def _not_predictive(model: Arx, held_out: Score) -> list[str]:
+def not_predictive(model: Arx, held_out: Score) -> list[str]:
     reasons = []
     for name in ("dp", "cat") if model.is_floor else model.outputs:
         far = max(held_out.rmse[name])

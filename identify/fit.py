@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from coldaisle.identify.arx import FLOOR_SIGNALS, Arx
-from coldaisle.identify.checks import refusals
+from coldaisle.identify.checks import not_predictive, refusals
 from coldaisle.identify.envelope import Envelope, measure
+from coldaisle.identify.jumps import ZONE_JUMP
 from coldaisle.identify.least_squares import LeastSquares
 from coldaisle.identify.mixture import Mixture, fit_mixture
 from coldaisle.identify.recording import Recording
@@ -19,6 +20,7 @@ from coldaisle.twin.layout import Layout
 LAGS = 5
 MAX_FEATURES = 2000
 TRAINING_SHARE = 0.7
+RESTRAINTS = (0.01, 0.1, 1.0, 10.0)  # tried in turn on a floor's model whose only fault is that it is unstable
 # Each state's predictors, with how many hops away each is felt. Two hops span five aisles.
 REACH = {
     "dp": {"dp": 2, "fan_command": 2, "load": 1},
@@ -121,7 +123,38 @@ def _held_out(problem: LeastSquares, rows: int) -> Score:
     return score_rows(problem.solve(), problem.recording, split, rows)
 
 
+def _held_out_first(problem: LeastSquares, rows: int) -> Score:
+    """Fit on the last 70 % of `rows` and score on the rest."""
+    split = problem.recording.split(1 - TRAINING_SHARE, rows)
+    problem.add(split, rows)
+    return score_rows(problem.solve(), problem.recording, 0, split)
+
+
+def _load_is_new(recording: Recording, split: int) -> bool:
+    """Whether the load from row `split` on is a jump away from most before it, as when the first burst comes late.
+
+    A model of the earlier rows then knows little of the load's effect, and is no stand-in for the model of all rows.
+    """
+    earlier, later = (load[np.isfinite(load)] for load in np.split(recording.conditions()[:, 0], [split]))
+    familiar = later.clip(*np.quantile(earlier, [0.1, 0.9])) if len(earlier) else later
+    return bool((abs(later - familiar) > ZONE_JUMP * later).any())
+
+
 def _fit(problem: LeastSquares) -> Fit:
+    """Large swings of load change the gains, and with them the standing differences between zones. A linear fit takes
+    that for slow dynamics, which can come out unstable where neighbours differ most. Restraining those weights cures
+    it, and the restrained model must pass every check anew.
+    """
+    first = _checked(problem)
+    if first.model.is_floor and [reason.partition(":")[0] for reason in first.refusals] == ["unstable"]:
+        for restraint in RESTRAINTS:
+            fit = _checked(problem.emptied(restraint))
+            if not fit.refusals:
+                return fit
+    return first
+
+
+def _checked(problem: LeastSquares) -> Fit:
     trace = problem.recording.trace
     rows = len(trace.time)
     held_out = _held_out(problem, rows)
@@ -135,6 +168,8 @@ def _fit(problem: LeastSquares) -> Fit:
     split = recording.split(TRAINING_SHARE, rows)
     problem.add(max(split - problem.lags, 0), rows)
     model = problem.solve()
+    if recording.layout and not_predictive(model, held_out) and _load_is_new(recording, split):
+        held_out = _held_out_first(problem.emptied(problem.restraint), rows)
     fit = Fit(model, held_out, refusals(model, held_out), len(recording.spikes))
     if recording.layout is None:
         return fit

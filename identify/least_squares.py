@@ -11,12 +11,21 @@ RIDGE = 1e-7  # relative to each feature's own variance; settles what the data l
 
 
 class LeastSquares:
-    """Accumulates the normal equations of each output's one-step change, with an intercept per AHU."""
+    """Accumulates the normal equations of each output's one-step change, with an intercept per AHU.
+
+    `restraint` is a further ridge on the weights that an output gives to its own values in neighbouring zones.
+    """
 
     def __init__(
-        self, recording: Recording, signals: tuple[str, ...], predictors: Int[np.ndarray, "output slot"], lags: int
+        self,
+        recording: Recording,
+        signals: tuple[str, ...],
+        predictors: Int[np.ndarray, "output slot"],
+        lags: int,
+        restraint: float = 0.0,
     ) -> None:
         self.recording, self.signals, self.predictors, self.lags = recording, signals, predictors, lags
+        self.restraint = restraint
         self.hops = 3 if recording.layout else 1
         self.layout = recording.layout or LayoutConfig.paired(recording.ahus).build()
         outputs, size = len(predictors), lags * predictors.shape[1] + 1  # the features, then the change
@@ -24,6 +33,10 @@ class LeastSquares:
         self.sums = np.zeros((outputs, size, recording.ahus))
         self.counts = np.zeros((outputs, recording.ahus))
         self.centre = np.full(len(signals), np.nan)
+
+    def emptied(self, restraint: float) -> "LeastSquares":
+        """The same problem with no examples in it."""
+        return LeastSquares(self.recording, self.signals, self.predictors, self.lags, restraint)
 
     def add(self, start: int, stop: int, stride: int = 1) -> None:
         """Take in the examples that lie within these rows, or within every n-th block of them."""
@@ -66,7 +79,9 @@ class LeastSquares:
         # A feature that never varied, to within rounding, gets no weight.
         varied = variance > 1e-10 * np.einsum("off->of", self.products[:, :-1, :-1]) + 1e-20
         information = scatter[:, :-1, :-1] * (varied[:, :, None] & varied[:, None, :])
-        information += np.where(varied, ridge * variance, 1e12)[:, None] * np.eye(variance.shape[1])
+        hop, signal = np.divmod(np.tile(self.predictors, self.lags), len(self.signals))
+        ridges = ridge + self.restraint * ((hop > 0) & (signal == np.arange(outputs)[:, None]))
+        information += np.where(varied, ridges * variance, 1e12)[:, None] * np.eye(variance.shape[1])
         moment = scatter[:, :-1, -1] * varied
         solution = np.linalg.solve(information, moment[..., None])[..., 0]
 

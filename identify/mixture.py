@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from coldaisle.identify.arx import CAT, DP, EWT, LOAD, Arx
+from coldaisle.identify.arx import CAT, DP, Arx
 from coldaisle.identify.envelope import measure
 from coldaisle.identify.least_squares import LeastSquares
 from coldaisle.identify.recording import Recording
@@ -42,7 +42,7 @@ def fit_mixture(recording: Recording, split: int, trained: Arx, whole: Arx) -> M
 
     `trained` is the one model of the rows before `split`, and `whole` that of all rows.
     """
-    rows, conditions = len(recording.trace.time), _conditions(recording)
+    rows, conditions = len(recording.trace.time), recording.conditions()
     middle, spread = np.nanmedian(conditions, 0), np.nanstd(conditions, 0)
     varied = spread > np.array(LEAST_SPREAD) * [max(abs(middle[0]), 1), 1]
     if not varied.any():
@@ -67,14 +67,3 @@ def fit_mixture(recording: Recording, split: int, trained: Arx, whole: Arx) -> M
         return None
     offsets = np.stack([weights[tuple(corner)] - whole.weights for corner in CORNERS * varied])
     return Mixture(offsets, middle, np.where(varied, np.nanmean(abs(conditions - middle), 0), np.inf))
-
-
-def _conditions(recording: Recording) -> Float[np.ndarray, "row 2"]:
-    """The floor's mean load and EWT; 0 throughout where it has none."""
-    rows, means = len(recording.trace.time), []
-    for name in recording.columns[LOAD : EWT + 1]:
-        values = np.reshape(recording.trace.signals[name], (rows, -1)) if name else np.zeros((rows, 1))
-        known = np.isfinite(values)
-        count = known.sum(1)
-        means.append(values.sum(1, where=known) / np.where(count > 0, count, np.nan))
-    return np.transpose(means)

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from coldaisle.identify.arx import COMMANDS, Arx, channels
+from coldaisle.identify.arx import COMMANDS, LOAD, Arx, channels
 from coldaisle.identify.groups import fill
+from coldaisle.identify.jumps import load_jump
 
 SURPRISE = 2.0  # training sigmas
 LEAST_MOVE = 0.015  # of full scale in one step
@@ -51,7 +52,9 @@ def learn(
     (outputs, slots), lags = model.predictors.shape, model.lags
     rows, used = len(frames) - lags, model.predictors >= 0
     present = (model.predictors.ravel() == jnp.arange(len(model.signals))[:, None]).any(1)
-    deviations = jnp.where(present[:, None], fill(model.layout, frames) - model.centre[:, None], 0)
+    filled = fill(model.layout, frames)
+    filled = filled.at[:-1, LOAD].add(load_jump(filled[:-1, LOAD], filled[1:, LOAD]))
+    deviations = jnp.where(present[:, None], filled - model.centre[:, None], 0)
     series = jnp.where(used[..., None], channels(model.layout, deviations, model.hops)[:, model.predictors], 0)
     lagged = [series[lags - 1 - k : lags - 1 - k + rows] for k in range(lags)]
     table = jnp.concatenate([*lagged, deviations[lags:, :outputs, None]], axis=2)  # [row, output, feature + 1, ahu]

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from coldaisle.identify.arx import FLOOR_SIGNALS
+from coldaisle.identify.arx import EWT, FLOOR_SIGNALS, LOAD
 from coldaisle.identify.groups import fill
+from coldaisle.identify.jumps import load_jump
 from coldaisle.traces import InputError, Source, Trace
 from coldaisle.twin.layout import Layout
 
@@ -43,6 +44,7 @@ class Recording:
     layout: Layout | None = None
     where: dict[str, float] = field(default_factory=dict)
     managed_only: bool = False  # leave out AHUs that ran under their own loops beside a pilot group
+    dates_jumps: bool = False  # the columns are `FLOOR_SIGNALS`, and a frame takes on the jump of load that follows it
     only: np.ndarray | None = None  # which rows to use, if not all
     spikes: set[tuple[int, int]] = field(default_factory=set)  # (row, output) of readings that were left out
 
@@ -56,7 +58,9 @@ class Recording:
                     f"{trace.origin}: has no '{name}' signal, which a floor model needs; "
                     "import it with --map, or fit named signals with --output and --input"
                 )
-        return Recording(trace, columns, 4, period, layout, where, managed_only="source" in trace.signals)
+        return Recording(
+            trace, columns, 4, period, layout, where, managed_only="source" in trace.signals, dates_jumps=True
+        )
 
     def __post_init__(self) -> None:
         self.where = {self.trace.find(name): value for name, value in self.where.items()}
@@ -94,6 +98,16 @@ class Recording:
         selected = np.cumsum(self._selected(slice(0, rows)).any((1, 2)))
         return int(np.searchsorted(selected, round(share * selected[-1]), side="right")) if rows else 0
 
+    def conditions(self) -> Float[np.ndarray, "row 2"]:
+        """A floor's mean load and EWT; 0 throughout where it has none."""
+        rows, means = len(self.trace.time), []
+        for name in self.columns[LOAD : EWT + 1]:
+            values = np.reshape(self.trace.signals[name], (rows, -1)) if name else np.zeros((rows, 1))
+            known = np.isfinite(values)
+            count = known.sum(1)
+            means.append(values.sum(1, where=known) / np.where(count > 0, count, np.nan))
+        return np.transpose(means)
+
     def _selected(self, rows: slice) -> Bool[np.ndarray, "row 1 ahu"]:
         selected = np.ones((rows.stop - rows.start, 1, 1), bool)
         if self.only is not None:
@@ -118,6 +132,8 @@ class Recording:
         measured = ~np.isnan(frames)
         if self.layout and not measured.all():
             frames = fill(self.layout, frames)
+        if self.dates_jumps:
+            frames[:-1, LOAD] += load_jump(frames[:-1, LOAD], frames[1:, LOAD])
         selected = np.ones((length, 1, self.ahus), bool)
         selected[: len(time)] = self._selected(rows)
         if self.managed_only:

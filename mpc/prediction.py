@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from coldaisle.identify.arx import COMMANDS, EWT, LOAD, STATES, Arx
+from coldaisle.identify.jumps import load_jump
 from coldaisle.mpc.modes import Modes, per_mode
 
 
@@ -23,6 +24,11 @@ class Estimate(NamedTuple):
 
     def flat(self) -> Float[Array, "past mode"]:
         return jnp.concatenate([_rows(self.history), self.bias])
+
+    def with_jump(self, modes: Modes, last: Float[Array, "signal ahu"], new: Float[Array, "signal ahu"]) -> "Estimate":
+        """Date a jump of load between the `last` frame and the `new` one to the step in which it acted, as fits do."""
+        jump = modes.to_modes(load_jump(last[LOAD, None], new[LOAD, None]))[0]
+        return self._replace(history=self.history.at[0, LOAD].add(jump))
 
 
 def _rows(x: Array) -> Array:
