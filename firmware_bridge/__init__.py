@@ -12,7 +12,8 @@ from coldaisle.firmware_bridge.points import Point, Quality
 from coldaisle.firmware_bridge.profile import Profile, load_profile, shipped_profiles
 
 if TYPE_CHECKING:
-    from coldaisle.firmware_bridge.bridge import Bridge, Readings
+    from coldaisle.firmware_bridge.bridge import Bridge
+    from coldaisle.firmware_bridge.readings import Readings
     from coldaisle.firmware_bridge.server import DeviceServer
     from coldaisle.firmware_bridge.survey import probe, register_map
 
@@ -33,7 +34,7 @@ __all__ = [
 
 _LAZY = {
     "Bridge": "bridge",
-    "Readings": "bridge",
+    "Readings": "readings",
     "DeviceServer": "server",
     "probe": "survey",
     "register_map": "survey",

@@ -5,54 +5,31 @@ import math
 from collections import deque
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from time import monotonic
+from time import perf_counter
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from coldaisle.firmware_bridge import codec
+from coldaisle.firmware_bridge.actuator import Words
 from coldaisle.firmware_bridge.channel import for_each
 from coldaisle.firmware_bridge.config import ModbusConfig
-from coldaisle.firmware_bridge.driver import Driver, Words
+from coldaisle.firmware_bridge.driver import Driver
 from coldaisle.firmware_bridge.feeder import Feeder
-from coldaisle.firmware_bridge.layout import PLANT, Group, name_ahus
+from coldaisle.firmware_bridge.layout import PLANT, name_ahus, name_each
 from coldaisle.firmware_bridge.loop import LoopThread
-from coldaisle.firmware_bridge.plant import PlantReadings, read_plant, setpoint_words
+from coldaisle.firmware_bridge.plant import read_plant, setpoint_words
 from coldaisle.firmware_bridge.points import COMMANDS
-from coldaisle.firmware_bridge.poller import Poller
+from coldaisle.firmware_bridge.poller import ATTEMPTS, RETRY_INTERVAL, Poller
 from coldaisle.firmware_bridge.preflight import Unsafe
+from coldaisle.firmware_bridge.readings import Readings, assemble, overrides
 from coldaisle.firmware_bridge.wire import LinkError
 from coldaisle.traces.errors import InputError, RunError
 
 T = TypeVar("T")
 
-ATTEMPTS = 3  # at first contact and at preflight
-RETRY_INTERVAL = 0.1
-OUTDATED = 0.1  # of full scale between a command and its device's position
 MOST_EVENTS = 10_000
-
-
-@dataclass(frozen=True)
-class Readings:
-    """One pass over the floor. Nothing in it is left from an earlier pass.
-
-    `values` and `quality` are [M, sensors] by signal; a value is NaN unless its `Quality` is good. The rest are [M]:
-    `time` is the Unix time of the AHU's last reply, NaN if it gave none; `online` says that its commanded devices
-    answered and have not tripped, `remote` that they follow our commands, and `override` that an operator has one.
-    `alarm_unread` says that AHUs are online while an alarm input that they depend on cannot be read.
-    """
-
-    values: dict[str, np.ndarray]
-    quality: dict[str, np.ndarray]
-    time: np.ndarray
-    online: np.ndarray
-    remote: np.ndarray
-    override: np.ndarray
-    alarm: bool
-    alarm_unread: bool = False
-    plant: PlantReadings | None = None
 
 
 class Bridge:
@@ -75,7 +52,7 @@ class Bridge:
         writable: ArrayLike | None = None,
         safe_command: Sequence[float] = (1.0, 1.0),
         least_cooling: Sequence[float] = (0.3, 0.3),
-        patience: float = 5.0,
+        patience: float = 10.0,
         normal_water: float | None = None,
     ) -> None:
         self._layout = config.layout(ahus)
@@ -84,11 +61,12 @@ class Bridge:
             if len(lacking := np.flatnonzero(self._writable & self._layout.lacking(name))):
                 raise InputError(f"modbus: {name} is not mapped for {name_ahus(lacking)}; add it, or do not write")
         self._safe = np.repeat(np.array(safe_command, float)[:, None], ahus, axis=1)
+        self._least = np.array(least_cooling, float)[:, None]
         self._patience = patience
         self._events: deque[tuple[str, int, str]] = deque(maxlen=MOST_EVENTS)
         self._poller = Poller(self._layout, self._report, period / 2)
         self._drivers = [
-            Driver(unit, self._report, speed, least_cooling)
+            Driver(unit, self._report, period, speed, least_cooling)
             for unit in self._poller.units
             if unit.group.profile.commands and unit.device.ahu != PLANT and self._writable[unit.device.ahu]
         ]
@@ -96,7 +74,7 @@ class Bridge:
         if normal_water is not None:
             if not (self._layout.plant and self._layout.plant.profile.commands):
                 raise InputError("modbus.plant: chilled_water_setpoint is not mapped; add it, or do not write")
-            self._plant = Driver(self._poller.units[-1], self._report, speed, least_cooling)
+            self._plant = Driver(self._poller.units[-1], self._report, period, speed, least_cooling)
             self._normal_water = setpoint_words(self._plant, normal_water)
         self._all_drivers = [*self._drivers, self._plant] if self._plant else self._drivers
         self._feeder = Feeder(self._all_drivers, period / speed)
@@ -119,12 +97,15 @@ class Bridge:
             self._stop()
         if kept := [driver.ahu for driver in self._all_drivers if driver.taken]:
             raise RunError(
-                f"could not hand back {name_ahus(kept)}: no acknowledgement came. They keep the last command until"
-                " their watchdogs act; check them on the floor"
+                f"could not hand back {name_each(kept)}: it was not confirmed by reading back. Such a unit may stand"
+                " still, or keep its last command until its watchdog acts; check it on the floor"
             )
 
     def read(self) -> Readings:
-        """Read every point once. A device's failure shows in the result and in `events`, and is never raised."""
+        """Read every point once. A device's failure shows in the result and in `events`, and is never raised.
+
+        A device that was taken over, and has lost its command in a restart, is given it again.
+        """
         return self._call(self._read())
 
     def take_over(self, command: ArrayLike, mask: ArrayLike) -> np.ndarray:
@@ -142,7 +123,8 @@ class Bridge:
     def hand_back(self, mask: ArrayLike | None = None) -> np.ndarray:
         """Give up control of those AHUs, by default all. Returns bool [M]: which of them are no longer ours.
 
-        A mask gets one attempt, so as not to delay the AHUs still under control; leaving tries again.
+        A mask gets one attempt, and only at devices that answered the latest `read`, so as not to delay the AHUs still
+        under control. Call again for the rest; leaving does.
         """
         return self._call(
             self._hand_back(self._mask(True if mask is None else mask), insist=mask is None, plant=mask is None)
@@ -191,12 +173,8 @@ class Bridge:
         self._thread.stop()
 
     async def _open(self) -> None:
-        for attempt in range(ATTEMPTS):
-            await asyncio.sleep(attempt * RETRY_INTERVAL)
-            if np.isfinite((await self._read()).time).any():
-                break
-        else:
-            raise RunError(self._poller.why_silent())
+        await self._poller.first_contact()
+        self._observe(perf_counter())
         problems: dict[str, list[Driver]] = {}
 
         async def check(driver: Driver) -> bool:
@@ -212,56 +190,39 @@ class Bridge:
             self._feeding = asyncio.create_task(self._feeder.run())
 
     async def _read(self) -> Readings:
+        asked_at = perf_counter()
         await self._poller.poll()
-        time = np.full(self._layout.ahus, np.nan)
-        online, override = np.ones(len(time), bool), np.zeros(len(time), bool)
-        states: dict[Group, list[list[bool]]] = {}
-        scans = self._poller.scans
-        for group in self._layout.groups:
-            scan = scans[group]
-            time[group.ahus] = np.fmax(time[group.ahus], scan.time)
-            operated, fault = scan.flag("override", False), scan.flag("fault", False)
-            override[group.ahus] |= operated
-            online[group.ahus] &= ~fault
-            if group.profile.commands:
-                online[group.ahus] &= scan.state_known()
-                states[group] = scan.states()
+        if strayed := self._observe(asked_at):
+            await for_each(strayed, Driver.attend)
+            asked_at = perf_counter()
+            await self._poller.poll_again([driver.unit for driver in strayed])
+            for driver in self._observe(asked_at, strayed):
+                driver.answering &= not driver.following  # what became of it is not known yet
+            self._feeder.wake()
+        self._poller.end_pass()
+        plant = read_plant(self._poller.scans[self._layout.plant], self._plant) if self._layout.plant else None
+        readings = assemble(self._poller, self._drivers, plant)
         for driver in self._drivers:
-            answered, enabled, running, tripped = states[driver.unit.group][driver.unit.row]
-            driver.observe(answered, enabled, running, tripped, override=bool(override[driver.ahu]))
-        remote = self._without(self._writable, [d for d in self._drivers if not (d.following and d.answering)])
-        values, quality = self._poller.signals()
-        self._show_fallbacks(values, remote)
-        online &= np.isfinite(time)
-        plant = read_plant(scans[self._layout.plant], self._plant) if self._layout.plant else None
-        return Readings(values, quality, time, online, remote, override, *self._alarms(online), plant)
+            driver.disturbed = False
+        return readings
 
-    def _alarms(self, online: np.ndarray) -> tuple[bool, bool]:
-        """Whether an alarm is on, and whether one is unread. An offline AHU's is spared if its like still answer."""
-        on = unread = False
-        for group, scan in self._poller.scans.items():
-            if "alarm" in scan.columns:
-                alarms = scan.signal("alarm")[0][:, 0]
-                on |= bool((alarms == 1).any())
-                unread |= bool(online.any() if np.isnan(alarms).all() else online[group.ahus[np.isnan(alarms)]].any())
-        return on, unread
-
-    def _show_fallbacks(self, values: dict[str, np.ndarray], remote: np.ndarray) -> None:
-        """A device that fell back to a fixed value still shows the last command. Its position is what is in force."""
-        for group in self._layout.groups:
-            for name in () if group.profile.hands_back else group.profile.points.keys() & set(COMMANDS):
-                if (feedback := name.removesuffix("_command")) in values:
-                    own = group.ahus, group.slots[name][:, 0]
-                    position = values[feedback][
-                        group.ahus, group.slots[feedback][:, 0] if feedback in group.slots else 0
-                    ]
-                    outdated = ~remote[group.ahus] & (abs(values[name][own] - position) > OUTDATED)
-                    values[name][own] = np.where(outdated, position, values[name][own])
+    def _observe(self, asked_at: float, drivers: list[Driver] | None = None) -> list[Driver]:
+        """Tell drivers, by default all, what the latest pass read. Returns those that need attending to."""
+        drivers = self._all_drivers if drivers is None else drivers
+        states = {group: self._poller.scans[group].states() for group in {driver.unit.group for driver in drivers}}
+        overridden = set(np.flatnonzero(overrides(self._poller)).tolist())
+        operated = overridden | {driver.ahu for driver in self._drivers if driver.switched}
+        strayed = []
+        for driver in drivers:
+            state, driver.hands_off = states[driver.unit.group][driver.unit.row], driver.ahu in operated
+            if driver.observe(state, asked_at, override=state.override or driver.ahu in overridden):
+                strayed.append(driver)
+        return strayed
 
     async def _take_over(self, command: np.ndarray, mask: np.ndarray) -> np.ndarray:
         mask = mask & self._writable & np.isfinite(command).all(axis=0)
         mask = self._without(mask, [driver for driver in self._drivers if not driver.available])
-        words = self._encode(command, np.zeros_like(command), np.ones_like(command), mask)
+        words = self._encode_alone(command, mask)
         self._feeder.commanded(list(words))
 
         async def take_over(driver: Driver) -> bool:
@@ -280,6 +241,8 @@ class Bridge:
         async def write(driver: Driver) -> bool:
             return driver.answering and await driver.write(words[driver])
 
+        for driver in self._drivers:
+            driver.evidence.commanded(included=driver in words)
         self._feeder.commanded(list(words))
         failed = await for_each(words, write)
         self._feeder.commanded(list(words))
@@ -299,15 +262,25 @@ class Bridge:
 
     async def _hand_back(self, mask: np.ndarray, insist: bool, plant: bool) -> np.ndarray:
         safe = {self._plant: self._normal_water} if plant and self._plant else {}
-        safe |= self._encode(self._safe, np.zeros_like(self._safe), np.ones_like(self._safe), mask)
+        safe |= self._encode_alone(self._safe, mask)
+        for driver in safe:
+            driver.release()
+
+        async def hand_back(driver: Driver) -> bool:
+            return (insist or driver.answering) and await driver.hand_back(safe[driver])
+
         owed = sorted((driver for driver in safe if driver.taken), key=lambda driver: not driver.answering)
         deadline = math.inf
-        while owed := await for_each(owed, lambda driver: driver.hand_back(safe[driver])):
-            deadline = min(deadline, monotonic() + self._patience)
-            if not insist or monotonic() > deadline:
+        while owed := await for_each(owed, hand_back):
+            deadline = min(deadline, perf_counter() + self._patience)
+            if not insist or perf_counter() > deadline:
                 break
             await asyncio.sleep(RETRY_INTERVAL)
         return self._without(mask, owed)
+
+    def _encode_alone(self, command: np.ndarray, mask: np.ndarray) -> dict[Driver, Words]:
+        """For a command that comes without bounds. Rounding does not take it under the least cooling."""
+        return self._encode(command, np.where(command >= self._least, self._least, 0.0), np.ones_like(command), mask)
 
     def _encode(
         self, command: np.ndarray, lower: np.ndarray, upper: np.ndarray, mask: np.ndarray

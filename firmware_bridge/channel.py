@@ -1,10 +1,13 @@
-"""Connections that look after themselves, and the units that take turns on them."""
+"""Connections that look after themselves, and the units that take turns on them.
+
+Times are from `perf_counter`: on Windows, `monotonic` ticks too coarsely for the gaps between RTU frames.
+"""
 
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from time import monotonic
+from time import perf_counter
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -14,37 +17,50 @@ from coldaisle.firmware_bridge.budget import line_time
 from coldaisle.firmware_bridge.layout import Device, Endpoint, Group, Layout
 from coldaisle.firmware_bridge.points import Point
 from coldaisle.firmware_bridge.wire import NO_PATH, TARGET_SILENT, Master, NoReply, Refused
+from coldaisle.firmware_bridge.zeros import Zeros
 
 FIRST_RECONNECT_DELAY = 0.05
 LONGEST_RECONNECT_DELAY = 2.0
 TIMEOUTS_BEFORE_REDIAL = 2  # a peer that lost power never closes its end
+WAKING_TIME = 2.0  # seconds for which a device may ignore a new connection
+HURRY_TIME = 1.0  # seconds after a unit falls silent in which its neighbours may turn out silent too
+HURRIED_TIMEOUT = 0.1  # at least, and at least `SLOWNESS` times the unit's longest recent reply time
+SLOWNESS = 4
 
 
 class Channel:
-    """One connection or serial port: one request at a time, with gaps, reopened as often as it takes."""
+    """One connection or serial port: one request at a time, with gaps, reopened as often as it takes.
+
+    It is `crowded` if a timeout for each of its units would outlast a watchdog. `feeding` is a task that feeds the
+    units that answer; requests to silent ones wait for it.
+    """
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.turn = asyncio.Lock()
         self.openings = 0
+        self.crowded = False
+        self.hurry_until = -math.inf
+        self.feeding: asyncio.Task[None] | None = None
         self._master: Master | None = None
-        self._free_at = self._open_at = -math.inf
+        self._free_at = self._open_at = self._awake_at = -math.inf
         self._reconnect_delay = 0.0
         self._timeouts = 0
-        self._cause = ""
+        self._cause = NoReply()
 
     async def exchange(self, unit_id: int, request: Request, timeout: float, pause: float) -> Sequence[int]:
         """One transaction, for the holder of `turn`."""
-        while (wait := self._free_at - monotonic()) > 0:
+        while (wait := self._free_at - perf_counter()) > 0:
             await asyncio.sleep(wait)
         master = self._master if self._master and self._master.is_active() else await self._open(timeout)
         gap = max(self.endpoint.frame_gap, pause)
         try:
             words = await master.exchange(unit_id, request, timeout + line_time(self.endpoint, request))
         except NoReply as error:
-            self._cause = str(error)
+            self._cause = error
             self._timeouts += 1
-            if self._timeouts >= TIMEOUTS_BEFORE_REDIAL and self.endpoint.transport != "rtu" and master.is_active():
+            deaf = self._timeouts >= TIMEOUTS_BEFORE_REDIAL and perf_counter() > self._awake_at
+            if deaf and self.endpoint.transport != "rtu" and master.is_active():
                 self.close()
                 self._open_at = -math.inf
             gap = max(gap, self.endpoint.quiet if master.rtu else 0.0)
@@ -53,7 +69,7 @@ class Channel:
             self._answered()
             raise
         finally:
-            self._free_at = monotonic() + gap
+            self._free_at = perf_counter() + gap
         self._answered()
         return words
 
@@ -64,57 +80,95 @@ class Channel:
     def _answered(self) -> None:
         """Only a reply proves a link: some devices accept a connection and drop it at once."""
         self._timeouts, self._reconnect_delay, self._open_at = 0, 0.0, -math.inf
+        self._awake_at = -math.inf
 
     async def _open(self, timeout: float) -> Master:
-        if monotonic() < self._open_at:
-            raise NoReply(self._cause)
+        if perf_counter() < self._open_at:
+            raise type(self._cause)(*self._cause.args)
         self._master = Master(self.endpoint)
         try:
             await self._master.open(timeout)
         except NoReply as error:
-            self._cause = str(error)
+            self._cause = error
             raise
         finally:
             self._reconnect_delay = min(2 * self._reconnect_delay or FIRST_RECONNECT_DELAY, LONGEST_RECONNECT_DELAY)
-            self._open_at = monotonic() + self._reconnect_delay
+            self._open_at = perf_counter() + self._reconnect_delay
         self.openings += 1
-        self._timeouts = 0
+        self._timeouts, self._awake_at = 0, perf_counter() + WAKING_TIME
         return self._master
 
 
 class Unit:
-    """One device, reached through a channel. It is row `row` of its group."""
+    """One device, reached through a channel. It is row `row` of its group.
+
+    `failures` counts its latest requests in a row that got no reply, and `silent_at` is when it last gave none. One
+    lost frame is no silence if a request within `brief` seconds of it is answered.
+    """
 
     def __init__(self, device: Device, group: Group, row: int, channel: Channel) -> None:
         self.device, self.group, self.row, self.channel = device, group, row, channel
-        self._silences = 0
+        self.zeros = Zeros(group)
+        self.failures = 0
+        self.brief = 0.0
+        self.silent_at = self._silent_before = self._lost_at = -math.inf
+        self._reply_time = 0.0
         self._owes_reply = False
 
     @property
-    def epoch(self) -> tuple[int, int]:
+    def epoch(self) -> tuple[int, float]:
         """Changes whenever the device may have been restarted or replaced."""
-        return self.channel.openings, self._silences
+        return self.channel.openings, self.silent_at
 
     async def ask(self, request: Request) -> Sequence[int]:
         """The words read, or none for an acknowledged write. Raises `NoReply` or `Refused`; never sends twice."""
+        if self.failures and (feeding := self.channel.feeding) and feeding is not asyncio.current_task():
+            await asyncio.wait([feeding])
         async with self.channel.turn:
+            sent_at = perf_counter()
             try:
                 if self._owes_reply:
                     await self._fence()
-                return await self._exchange(request)
+                words = await self._exchange(request)
             except NoReply:
-                self._silences += 1
-                self._owes_reply = self.device.endpoint.transport != "tcp"
+                self._unanswered(sent_at)
                 raise
+            except Refused:
+                self._answered(sent_at)
+                raise
+            self._answered(sent_at)
+            return words
+
+    def _answered(self, sent_at: float) -> None:
+        if self.failures == 1 and sent_at - self._lost_at < self.brief:
+            self.silent_at = self._silent_before
+        self.failures = 0
+        self._reply_time = max(perf_counter() - sent_at, 0.9 * self._reply_time)
+
+    def _unanswered(self, sent_at: float) -> None:
+        now = perf_counter()
+        if not self.failures:
+            self._silent_before, self._lost_at = self.silent_at, sent_at
+            self.channel.hurry_until = now + HURRY_TIME
+        self.failures += 1
+        self.silent_at = now
+        self._owes_reply = self.device.endpoint.transport != "tcp"
+
+    @property
+    def _timeout(self) -> float:
+        """Shortened on a crowded channel while it is found out who else has fallen silent."""
+        channel, timeout = self.channel, self.group.profile.timeout
+        if channel.crowded and self._reply_time and not self.failures and perf_counter() < channel.hurry_until:
+            return min(timeout, max(HURRIED_TIMEOUT, SLOWNESS * self._reply_time))
+        return timeout
 
     async def fetch(self, point: Point) -> np.ndarray:
         """[1, registers]: the words of a point's first value."""
         return np.array([await self.ask(Block(point.table, point.address[0], point.width).request)], np.uint16)
 
     async def _exchange(self, request: Request) -> Sequence[int]:
-        profile = self.group.profile
         try:
-            return await self.channel.exchange(self.device.unit_id, request, profile.timeout, profile.pause)
+            return await self.channel.exchange(self.device.unit_id, request, self._timeout, self.group.profile.pause)
         except Refused as refusal:
             if refusal.code in (NO_PATH, TARGET_SILENT):
                 raise NoReply(str(refusal)) from None

@@ -121,11 +121,17 @@ def _sentinels(point: Point) -> list[float]:
 
 
 def _unpack(point: Point, words: np.ndarray) -> np.ndarray:
-    ordered = words[..., ::-1] if point.word_order == "low_first" else words
     with np.errstate(invalid="ignore"):  # a signalling NaN
-        return np.ascontiguousarray(ordered, ">u2").view(_DTYPES[point.type])[..., 0].astype(np.float64)
+        return np.ascontiguousarray(_ordered(point, words), ">u2").view(_DTYPES[point.type])[..., 0].astype(np.float64)
 
 
 def _pack(point: Point, raw: np.ndarray) -> np.ndarray:
     words = np.ascontiguousarray(raw[..., None], _DTYPES[point.type]).view(">u2").astype(np.uint16)
+    return _ordered(point, words)
+
+
+def _ordered(point: Point, words: np.ndarray) -> np.ndarray:
+    """Between the device's order and most significant first, either way."""
+    if point.byte_order == "low_first":
+        words = words.astype(np.uint16).byteswap()
     return words[..., ::-1] if point.word_order == "low_first" else words

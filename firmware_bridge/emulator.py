@@ -31,7 +31,9 @@ class Emulator:
     def __init__(self, group: Group) -> None:
         self.group, self.profile = group, group.profile
         points, setting = self.profile.points, self.profile.fallback_setting
-        settings = [check.point for check in self.profile.preflight] + (setting.points if setting else [])
+        checks = self.profile.preflight
+        settings = [check.point for check in checks] + (setting.points if setting else [])
+        settings += [check.at(check.or_same_as) for check in checks if check.or_same_as is not None]
         mirrored = [point for point in points.values() if point.mirror is not None]
         mapped = [*points.values(), *(point.shown for point in mirrored), *settings]
         self._image = Image(mapped, 0x10000, self.profile.max_gap)
@@ -72,6 +74,18 @@ class Emulator:
         self._any_failed = bool(self._failed.any())
         self._stale = True
         return trips
+
+    def power_up(self, row: int) -> None:
+        """Lose the commands and `enable`. A device is then under its own control, or stopped, or follows a 0."""
+        self._words[row, list(self._command_columns)] = 0
+        if self.profile.hands_back or self.profile.fallback == "local":
+            self._release(row)
+        elif self._enable_column is None:
+            self._mode[row] = BUS
+        else:
+            self._stop(row)
+            self._words[row, self._enable_column] = 0
+        self._fed[row] = self._stale = True
 
     def commands(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Which devices are not under local control, and what each of their outputs is told, [devices]."""
@@ -195,7 +209,7 @@ class Emulator:
 
     def _preset(self) -> None:
         profile, setting = self.profile, self.profile.fallback_setting
-        presets: list[tuple[Point | None, float]] = [(check.point, check.equals) for check in profile.preflight]
+        presets: list[tuple[Point | None, float]] = [(x.point, x.equals[0]) for x in profile.preflight]
         if setting:
             declared = profile.fallback
             level = float(declared != "stop") if declared is None or isinstance(declared, str) else declared
@@ -203,6 +217,7 @@ class Emulator:
             code = min(setting.meanings, key=lambda code: liked.index(setting.meanings[code]))
             watchdog = profile.watchdog or _USUAL_WATCHDOG
             presets += [(setting.point, code), (setting.level, level), (setting.delay, watchdog)]
+            presets += [] if setting.witness is None else [(setting.at(setting.witness), 1)]
         for point, value in presets:
             if point:
                 self._words[:, self._image.columns(point)[0]] = codec.encode_reading(point, np.array([value], float))

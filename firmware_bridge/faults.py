@@ -10,6 +10,8 @@ from coldaisle.firmware_bridge.config import AhuNumbers
 from coldaisle.traces.errors import InputError
 from coldaisle.traces.schema import Section
 
+USUAL_RESTART = 10.0  # seconds
+
 
 class LinkFault(Section):
     """Strikes each request to `ahus` (by default all) with `probability`, from `start` to `end` in simulated seconds.
@@ -21,9 +23,12 @@ class LinkFault(Section):
     exception   the request is refused with `code`
     bad_crc     the reply is corrupted (on TCP, which has no CRC, in its header)
     disconnect  the connection is closed (on a serial port, as dead)
+    zeros       every register reads 0, though nothing has changed
+    restart     the devices lose power at `start`, by default for 10 s, and come back as after power-up. Meanwhile
+                they are as dead or, if `code` is given, their gateway refuses requests with it
     """
 
-    kind: Literal["delay", "late", "lost", "dead", "exception", "bad_crc", "disconnect"]
+    kind: Literal["delay", "late", "lost", "dead", "exception", "bad_crc", "disconnect", "zeros", "restart"]
     ahus: AhuNumbers | None = None
     start: float = 0.0
     end: float | None = None
@@ -35,6 +40,8 @@ class LinkFault(Section):
     def _in_order(self) -> Self:
         if self.end is not None and self.end <= self.start:
             raise ValueError("end must be later than start")
+        if self.kind == "restart" and self.probability != 1:
+            raise ValueError("a restart happens once, at start; remove probability")
         return self
 
     def delay(self, timeout: float) -> float:
@@ -50,12 +57,24 @@ class FaultDice:
     """Draws the faults of one device, so that its sequence does not depend on the order in which others are asked."""
 
     def __init__(self, faults: Sequence[LinkFault], ahu: int, seed: str) -> None:
-        self._faults = [fault for fault in faults if fault.ahus is None or ahu + 1 in fault.ahus]
+        own = [fault for fault in faults if fault.ahus is None or ahu + 1 in fault.ahus]
+        self._faults = [fault for fault in own if fault.kind != "restart"]
+        self._restarts = [fault for fault in own if fault.kind == "restart"]
+        self._outages: list[LinkFault] = []
         self._random = random.Random(seed)
+
+    def loses_power(self, time: float) -> bool:
+        """Move on to `time`, and say whether a restart begins. It lasts until the next call at least."""
+        beginning = [fault for fault in self._restarts if fault.start <= time]
+        self._restarts = [fault for fault in self._restarts if fault.start > time]
+        self._outages = beginning + [
+            fault for fault in self._outages if time < (fault.start + USUAL_RESTART if fault.end is None else fault.end)
+        ]
+        return bool(beginning)
 
     def draw(self, time: float) -> list[LinkFault]:
         """The faults that strike one request."""
-        return [
+        return self._outages + [
             fault
             for fault in self._faults
             if fault.start <= time and (fault.end is None or time < fault.end)

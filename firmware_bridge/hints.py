@@ -29,11 +29,14 @@ async def hint(unit: Unit, name: str, point: Point, found: np.ndarray | Refused)
         return ""
     if found.tolist() in _COMMON_SENTINELS:
         return f"0x{found[0]:04X} often marks a failed sensor; if it does here, add sentinel = 0x{found[0]:04X}"
+    other_words, other_bytes = _OTHER_ORDER.get(point.word_order or ""), _OTHER_ORDER[point.byte_order]
     guesses = [  # all that fit: a wrong word order and an address that is one off can look alike
-        _reread(name, point, found, "word_order", _OTHER_ORDER.get(point.word_order or "")),
-        _reread(name, point, found, "type", _OTHER_SIGN.get(point.type or "")),
-        _reread(name, point, found, "type", "float32" if point.width == 2 else None),
-        _reread(name, point, found, "unit", "°F" if UNITS[name] == "°C" else None),
+        _reread(name, point, found, word_order=other_words),
+        _reread(name, point, found, type=_OTHER_SIGN.get(point.type or "")),
+        _reread(name, point, found, type="float32" if point.width == 2 else None),
+        _reread(name, point, found, unit="°F" if UNITS[name] == "°C" else None),
+        _reread(name, point, found, byte_order=other_bytes),
+        _reread(name, point, found, word_order=other_words, byte_order=other_bytes),
         await _elsewhere(unit, name, point) if point.width == 2 else "",
     ]
     otherwise = "the value is unlikely; check scale and unit, and that the address counts from 0"
@@ -51,9 +54,10 @@ def _likely(name: str, point: Point, words: np.ndarray) -> str:
     return ""
 
 
-def _reread(name: str, point: Point, words: np.ndarray, key: str, other: str | None) -> str:
-    value = other and _likely(name, point.model_copy(update={key: other}), words)
-    return f"with {key} = '{other}' it would read {value}" if value else ""
+def _reread(name: str, point: Point, words: np.ndarray, **keys: str | None) -> str:
+    value = all(keys.values()) and _likely(name, point.model_copy(update=keys), words)
+    change = " and ".join(f"{key} = '{other}'" for key, other in keys.items())
+    return f"with {change} it would read {value}" if value else ""
 
 
 async def _elsewhere(unit: Unit, name: str, point: Point) -> str:

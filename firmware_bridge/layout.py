@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from coldaisle.firmware_bridge.config import Devices
 
 LAST_UNIT_ID = 247
+LONGEST_LIST = 64  # AHUs that are named one by one
 PLANT = -1  # stands for the plant where an AHU's index is asked for
 
 
@@ -147,6 +148,12 @@ def name_ahus(indices: np.ndarray | list[int]) -> str:
     runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
     text = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)
     return f"AHUs {text}" if len(numbers) > 1 else f"AHU {text}"
+
+
+def name_each(indices: np.ndarray | list[int]) -> str:
+    """As `name_ahus`, but so that a search for one AHU finds it: "AHU 1, AHU 2, AHU 7"."""
+    unique = np.unique(indices)
+    return name_ahus(unique) if len(unique) > LONGEST_LIST else ", ".join(name_ahus([index]) for index in unique)
 
 
 def _place(entry: "Devices", ahus: int) -> list[Device]:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from coldaisle.firmware_bridge import codec
-from coldaisle.firmware_bridge.driver import Driver, Words
-from coldaisle.firmware_bridge.poller import Scan
+from coldaisle.firmware_bridge.actuator import Words
+from coldaisle.firmware_bridge.driver import Driver
+from coldaisle.firmware_bridge.scan import Scan
 from coldaisle.traces.trace import SETPOINT
 
 
@@ -21,19 +22,19 @@ class PlantReadings(NamedTuple):
     remote: bool
     override: bool
     stale: bool = False
+    switched: bool = False
 
 
 def read_plant(scan: Scan, driver: Driver | None) -> PlantReadings:
-    """Decode the latest pass, and tell the driver of it."""
-    known, enabled, running, fault = scan.states()[0]
-    override = bool(scan.flag("override", False)[0])
-    if driver:
-        driver.observe(known, enabled, running, fault, override=override)
+    """Decode the latest pass, once the driver has seen it."""
+    state = scan.states()[0]
+    known = driver.answering if driver else state.known
     groups = {name: scan.signal(name)[0][0] for name in scan.group.slots}
     values = {name: np.nan if np.isnan(x).all() else float(np.nanmedian(x)) for name, x in groups.items()}
     remote, profile = bool(driver and driver.following and known), scan.group.profile
     shows_own = profile.fallback == "hold" or SETPOINT not in values or profile.points[SETPOINT].mirror is not None
-    return PlantReadings(values, known and not fault, remote, override, known and not (remote or shows_own))
+    stale, switched = known and not (remote or shows_own), bool(driver and driver.switched)
+    return PlantReadings(values, known and not state.fault, remote, state.override, stale, switched)
 
 
 def setpoint_words(driver: Driver, setpoint: float, lower: float = -np.inf, upper: float = np.inf) -> Words:

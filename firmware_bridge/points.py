@@ -28,6 +28,7 @@ class Quality(IntEnum):
     OUT_OF_RANGE = 3
     REFUSED = 4  # the device answered with an exception
     NO_REPLY = 5
+    ALL_ZERO = 6  # it and the registers around it read 0, which cannot be true
 
 
 def _listed(value: Any) -> Any:
@@ -50,6 +51,7 @@ class Point(Section):
     address: Annotated[tuple[Word, ...], OneOrMore, Field(min_length=1)]
     type: Literal["int16", "uint16", "int32", "uint32", "float32"] | None = None
     word_order: Literal["high_first", "low_first"] | None = None
+    byte_order: Literal["high_first", "low_first"] = "high_first"  # within each register
     scale: float = 1.0
     offset: float = 0.0
     unit: str | None = None
@@ -123,6 +125,8 @@ def check_role(name: str, point: Point) -> None:
     if point.mirror is not None and name not in (*WRITTEN, "enable"):
         raise ValueError(f"{name} is only read, so it needs no mirror; remove it")
     if name in FLAGS:
+        if point.byte_order != "high_first":
+            raise ValueError(f"{name} is a flag; remove byte_order, and give its bits or words as they are sent")
         if point.width > 1:
             raise ValueError(f"{name} is a flag in one register; remove its type and give that register's address")
         return

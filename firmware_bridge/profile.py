@@ -15,7 +15,9 @@ _ACTIONS = ("local", "hold", "full", "stop")
 
 
 def _fallback(value: Any) -> Any:
-    if value in _ACTIONS or (type(value) in (int, float) and 0 <= value <= 1):
+    if isinstance(value, str) and value.strip().lower() in _ACTIONS:
+        return value.strip().lower()
+    if type(value) in (int, float) and 0 <= value <= 1:
         return value
     raise ValueError(f"should be {', '.join(map(repr, _ACTIONS))} or a command from 0 to 1, not {value!r}")
 
@@ -33,26 +35,43 @@ class Setting(Section):
 
     @property
     def point(self) -> Point:
-        return Point(table=self.table, address=(self.address,))
+        return self.at(self.address)
+
+    def at(self, address: int) -> Point:
+        """Another register or bit of the same table."""
+        return Point(table=self.table, address=(address,))
 
 
 class Check(Setting):
-    """A setting that must hold before anything is written. `problem` says what is wrong otherwise, and the remedy."""
+    """A setting that must hold before anything is written. `problem` says what is wrong otherwise, and the remedy.
 
-    equals: Word
+    It holds if it is one of `equals`, or equal to the setting at `or_same_as`. A device may lack an `optional` one.
+    """
+
+    equals: Annotated[tuple[Word, ...], OneOrMore, Field(min_length=1)]
+    or_same_as: Word | None = None
+    optional: bool = False
     problem: str
 
 
 class FallbackSetting(Setting):
-    """The setting that selects the fallback. A meaning of "level" stands for the command in the point `level`."""
+    """The setting that selects the fallback. A meaning of "level" stands for the command in the point `level`.
+
+    `witness` is the address of a register that is never 0. If it and the setting both are, the device does not show
+    its settings, and the declared fallback stands.
+    """
 
     meanings: dict[Word, Literal["local", "hold", "full", "stop", "level"]] = Field(min_length=1)
     level: Point | None = None
     delay: Point | None = None  # the watchdog's time, in seconds
+    delay_may_wrap: bool = False  # some versions of the device ignore the high byte of `delay`
+    witness: Word | None = None
+    afterwards: str = ""  # what makes a change take effect, for the remedy
 
     @property
     def points(self) -> list[Point]:
-        return [point for point in (self.point, self.level, self.delay) if point]
+        witness = None if self.witness is None else self.at(self.witness)
+        return [point for point in (self.point, self.level, self.delay, witness) if point]
 
 
 class StartStep(Section):
@@ -77,6 +96,7 @@ class Profile(Section):
     connections: int = Field(1, ge=1, le=256)
     local_control: bool = True
     watchdog: float | None = Field(None, gt=0)
+    restart_time: float = Field(6.0, ge=0)
     fed_by: Literal["commands", "enable", "any"] = "commands"
     fallback: Fallback | None = None
     fallback_setting: FallbackSetting | None = None

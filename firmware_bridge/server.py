@@ -61,6 +61,8 @@ class DeviceServer:
             for row, device in enumerate(emulator.group.devices):
                 dice = FaultDice(faults, device.ahu, f"{seed}/{n}/{row}")
                 self._devices[device.endpoint][device.unit_id] = _Served(emulator, row, device.ahu, dice)
+        restarts = any(fault.kind == "restart" for fault in faults)
+        self._may_restart = [device for units in self._devices.values() for device in units.values() if restarts]
         self._listener = Listener(self._devices, self._on_call)
         self._on_poll = on_poll
         self._error: Exception | None = None
@@ -102,6 +104,9 @@ class DeviceServer:
         arrays.setdefault("sim_time", np.full(len(self._commanded), time, float))
         arrays |= {name: (arrays[name].T / n).T for name, n in self._sharers.items() if name in arrays}
         with self._lock:
+            for device in self._may_restart:
+                if device.dice.loses_power(time):
+                    device.emulator.power_up(device.row)
             if self._plant:
                 own = {name.removeprefix("plant_"): x.ravel()[:1] for name, x in arrays.items() if name not in FLAGS}
                 self.watchdog_trips += self._plant.publish(time, own)
@@ -150,8 +155,12 @@ class DeviceServer:
             self._listener.drop(call.session)
         if "dead" in faults or "disconnect" in faults:
             return
-        request = faults["exception"].code if "exception" in faults else call.request
-        reply = call.reply(request if isinstance(request, int) else self._execute(device, request))
+        if "restart" in faults and "code" not in faults["restart"].model_fields_set:
+            return
+        refusal = faults.get("restart") or faults.get("exception")
+        request = refusal.code if refusal else call.request
+        result = request if isinstance(request, int) else self._execute(device, request)
+        reply = call.reply([0] * len(result) if "zeros" in faults and isinstance(result, list) else result)
         if "lost" in faults:
             return
         if "bad_crc" in faults:

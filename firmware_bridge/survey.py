@@ -12,7 +12,6 @@ from coldaisle.firmware_bridge.layout import Device, Group
 from coldaisle.firmware_bridge.loop import LoopThread
 from coldaisle.firmware_bridge.points import UNITS, WRITTEN, Point, Quality
 from coldaisle.firmware_bridge.poller import Poller
-from coldaisle.traces.errors import RunError
 
 
 def register_map(config: ModbusConfig, ahus: int) -> list[dict[str, Any]]:
@@ -28,6 +27,7 @@ def register_map(config: ModbusConfig, ahus: int) -> list[dict[str, Any]]:
             "sentinel": " ".join(f"{sentinel:.10g}" for sentinel in point.sentinel),
             "bits": " ".join(map(str, point.bits)),
             "access": "read-write" if name in (*WRITTEN, "enable") else "read",
+            "byte_order": point.byte_order,
         }
         for group in config.layout(ahus).all_groups
         for device in group.devices
@@ -54,9 +54,7 @@ async def _probe(poller: Poller) -> list[dict[str, Any]]:
         return True
 
     try:
-        await poller.poll()
-        if all(np.isnan(scan.time).all() for scan in poller.scans.values()):
-            raise RunError(poller.why_silent())
+        await poller.first_contact(everyone=True)
         await for_each(poller.units, describe)
     finally:
         poller.close()
@@ -71,11 +69,13 @@ async def _describe(poller: Poller, unit: Unit, name: str, sensor: int, point: P
     words = scan.words[unit.row, columns]
     if quality == Quality.NO_REPLY:
         advice = f"{poller.health[unit].cause}; check its unit id and its link"
+    elif quality == Quality.ALL_ZERO:
+        advice = "it and the registers around it all read 0; check the address, and that the device has started"
     else:
         refusal = scan.refusals[unit.row, int(columns[0])] if quality == Quality.REFUSED else None
         advice = await hint(unit, name, point, refusal or words)
     return _place(unit.device, name, sensor, point) | {
-        "raw": words.tolist() if quality < Quality.REFUSED else [],
+        "raw": words.tolist() if quality not in (Quality.REFUSED, Quality.NO_REPLY) else [],
         "value": None if np.isnan(value) else value,
         "unit": UNITS.get(name, ""),
         "quality": quality.name.lower(),

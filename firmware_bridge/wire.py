@@ -41,6 +41,10 @@ class NoReply(LinkError):
     """No valid reply came. A write may or may not have taken effect."""
 
 
+class BadReply(NoReply):
+    """Something came, but it does not answer the request."""
+
+
 class Refused(LinkError):
     """The reply was a Modbus exception."""
 
@@ -156,7 +160,7 @@ class Master(_Peer):
         if reply is not None:
             self._finish(reply)
         elif not self.rtu:  # on RTU this may be an earlier request's reply, with ours still to come
-            self._finish(NoReply("the reply does not match the request"))
+            self._finish(self._mismatch(frame[0]))
 
     def callback_disconnected(self, exc: Exception | None) -> None:
         self._finish(NoReply("connection closed"))
@@ -175,7 +179,21 @@ class Master(_Peer):
         return reply.bits[: self._size] if function in _BIT_FUNCTIONS else reply.registers
 
     def _time_out(self, timeout: float) -> None:
-        self._finish(NoReply(f"no reply within {timeout:.3g} s"))
+        rest = self.recv_buffer
+        if not rest:
+            self._finish(NoReply(f"no reply within {timeout:.3g} s"))
+        elif self.rtu and len(rest) > 4 and FramerRTU.check_CRC(rest[:-2], int.from_bytes(rest[-2:])):
+            self._finish(self._mismatch(rest[0]))
+        else:
+            kind = "an incomplete or corrupt" if self.rtu else "an incomplete"
+            self._finish(BadReply(f"{kind} frame of {len(rest)} bytes came, and no more within {timeout:.3g} s"))
+            if not self.rtu:  # or the next reply would be read as the rest of this one
+                self.close()
+
+    def _mismatch(self, unit_id: int) -> BadReply:
+        if unit_id != self._asked[0]:
+            return BadReply(f"unit {self._asked[0]} was asked, and unit {unit_id} answered")
+        return BadReply("the reply does not match the request")
 
     def _finish(self, reply: Sequence[int] | LinkError) -> None:
         if self._reply and not self._reply.done():

@@ -101,7 +101,8 @@ def connect(site: Site, access: Access, managed: np.ndarray | None = None) -> It
                 )
             )
             water = LiveWater(site, bridge, writes_plant) if site.modbus.plant else None
-            runner = Runner(site, bridge, Clock(site.period, access.speed, check), managed, access.write, water)
+            clock = Clock(site.period, access.speed, check)
+            runner = Runner(site, bridge, clock, managed, access.write, water, interlock.holds)
             try:
                 if access.write:
                     runner.engage()

@@ -19,7 +19,10 @@ class Plant(Protocol):
         """Command the masked AHUs, rounding within the bounds. Returns which of them acknowledged."""
 
     def hand_back(self, mask: np.ndarray) -> np.ndarray:
-        """Return the masked AHUs to their own control. Returns which of them are no longer ours."""
+        """Return the masked AHUs to their own control. Returns which of them are no longer ours.
+
+        It must not wait for a silent unit. The caller asks again for the rest.
+        """
 
     def events(self) -> list[tuple[str, int, str]]:
         """What happened on the links since the last call."""

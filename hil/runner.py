@@ -11,6 +11,7 @@ from coldaisle.controllers import observe
 from coldaisle.controllers.closed_loop import FEEDBACK, trace_row
 from coldaisle.hil.clock import Clock
 from coldaisle.hil.custody import Custody, together
+from coldaisle.hil.holds import Holds
 from coldaisle.hil.interlock import Stopped
 from coldaisle.hil.outlook import Outlook
 from coldaisle.hil.plant import Plant
@@ -51,11 +52,18 @@ class Runner:
     """
 
     def __init__(
-        self, site: Site, plant: Plant, clock: Clock, managed: np.ndarray, write: bool, water: LiveWater | None = None
+        self,
+        site: Site,
+        plant: Plant,
+        clock: Clock,
+        managed: np.ndarray,
+        write: bool,
+        water: LiveWater | None = None,
+        holds: Holds | None = None,
     ) -> None:
         self._site, self._clock, self._write, self._water = site, clock, write, water
         limits, self._events = site.limits.build(site.ahus), Transitions()
-        self._custody = Custody(plant, limits, managed, write, self._events)
+        self._custody = Custody(plant, limits, managed, write, self._events, holds)
         self._screen = Screen(site.supervisor.frozen_time)
         self._supervisor = Supervisor(site.supervisor, site.targets, limits, site.graph, managed, self._events)
         self._seen_sensors: np.ndarray | bool = False

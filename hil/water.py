@@ -89,7 +89,6 @@ class LiveWater:
         self._limits = site.water.limits(site.scenario.ewt, site.period) if site.water else None
         self._plant = PlantReadings({}, False, False, False)
         self._dew_point = self._ewt = np.float64("nan")
-        self._held = self._taken_back = False
         self._fit_steps = PATIENCE  # in a row in which the plant could have been ours
         self._status, self._news = "", ""
 
@@ -123,16 +122,14 @@ class LiveWater:
             return row | {"chilled_water_proposed": wanted}
         obstacle = self._obstacle(now, limits, troubled)
         self._fit_steps = 0 if obstacle else self._fit_steps + 1
+        written = False
         if obstacle or not (self._plant.remote or self._fit_steps >= PATIENCE):
-            if self._plant.remote:
+            if self._plant.online:  # one that does not answer may be ours again at the next step
                 self._bridge.hand_back_plant()
-            self._held = False
         else:
-            self._held = self._bridge.write_plant(wanted, lower, upper)
-            row[SETPOINT] = wanted if self._held else np.nan
-        status = (
-            "the water follows coldaisle" if self._held else obstacle and f"the plant has its own control: {obstacle}"
-        )
+            written = self._bridge.write_plant(wanted, lower, upper)
+            row[SETPOINT] = wanted if written else np.nan
+        status = "the water follows coldaisle" if written else obstacle and f"the plant has its own control: {obstacle}"
         if status and status != self._status:
             self._status = self._news = status
         return row
@@ -143,16 +140,14 @@ class LiveWater:
 
     def _obstacle(self, now: np.float64, limits: WaterLimits, troubled: bool) -> str:
         """Why the plant must be left to itself, if it must."""
-        _, online, remote, override, _ = self._plant
-        # As with an AHU: one that leaves remote control while its link is sound was switched by someone.
-        self._taken_back = (self._taken_back or (self._held and online and not remote)) and not override
+        plant = self._plant
         in_range = limits.lowest - limits.rate <= now <= limits.highest + limits.rate
         too_damp = limits.coldest(self._dew_point) > limits.normal
         obstacles = {
-            "it has tripped or does not answer": not online or np.isnan(now),
-            "an operator has it": override or self._taken_back,
+            "it has tripped or does not answer": not plant.online or np.isnan(now),
+            "an operator has it": plant.override or plant.switched,
             "its setpoint lies outside water.range": not in_range,
-            "the AHUs' water is far from its setpoint": not remote and abs(self._ewt - now) > FAR,
+            "the AHUs' water is far from its setpoint": not plant.remote and abs(self._ewt - now) > FAR,
             "the floor needs colder water than the dew point allows": troubled and too_damp,
         }
         return next((why for why, holds in obstacles.items() if holds), "")

@@ -82,7 +82,10 @@ def test_a_profile_file_is_found_beside_the_site_and_only_when_needed(tmp_path):
         ("port = 65535\nper_port = 1", "over 65535"),
         ("profile = 'abb'", "Choose from abb-580, belimo"),
         ("fallback = 80", "a command from 0 to 1"),
-        ("profile = 'belimo'\nfallback = 'full'", "add watchdog"),
+        (
+            "profile = 'ebm-papst'\nfallback = 'full'\nfallback_setting = {address = 1, meanings = {0 = 'full'}}",
+            "add watchdog",
+        ),
         ("profile = 'belimo'\nfed_by = 'enable'", "add that point"),
         ("start = [{write = 2}]", "add the point running"),
         (one_point("temp", "address = 1"), "unknown signal 'temp'"),

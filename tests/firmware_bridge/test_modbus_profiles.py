@@ -121,7 +121,6 @@ def test_played_devices_keep_their_makers_limits():
         (hall("profile = 'danfoss-fc102', fallback = 'full'"), (1, 8039, 5), "stops when commands cease"),
         (hall("abb"), (11, 116, 1), r"unit 11 .*means flow"),
         (hall("profile = 'abb-580'"), None, "declare that as its fallback"),
-        (hall("abb", "profile = 'belimo'"), None, "declare that as its fallback"),
         ("fallback = 'stop'", None, "stops when commands cease"),
         (PLAIN.replace("address = 1,", "address = 1, persistent = true,"), None, "fan_command is stored in EEPROM"),
     ],
