@@ -1,11 +1,41 @@
 """Commands that keep coldaisle off a floor, or off some of its AHUs, and that let it back."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from coldaisle.cli import options as opt
 from coldaisle.cli.common import Json, SiteFile, emit, fail, table
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from coldaisle.hil.interlock import Interlock
+
+
+def _interlock(site: Path, host: str | None, port: int | None) -> "Interlock":
+    from coldaisle.hil.interlock import Interlock
+    from coldaisle.hil.writers import running
+    from coldaisle.traces import InputError
+
+    try:
+        return Interlock.of_file(site, host, port)
+    except InputError as error:
+        runs = "; ".join(map(str, running()))
+        fail(f"{error}. Runs are writing to {runs}; `kill` makes one hand back" if runs else str(error))
+
+
+def _named(site: Path, host: str | None, port: int | None) -> str:
+    """The site as a hint must give it."""
+    return f"{site}" + f" --host {host}" * (host is not None) + f" --port {port}" * (port is not None)
+
+
+def _still_held(held: "np.ndarray", site: str) -> list[str]:
+    from coldaisle.firmware_bridge.layout import name_ahus
+
+    hint = f"To give them to coldaisle: coldaisle release {site} --ahus LIST"
+    return [f"An operator still has {name_ahus(held)}. {hint}"] if len(held) else []
 
 
 def stop(
@@ -19,22 +49,21 @@ def stop(
 
     Example: coldaisle stop site.toml
     """
-    from coldaisle.hil import load_site
-    from coldaisle.hil.interlock import Interlock
-
-    floor = load_site(site).at(host, port)
-    interlock = Interlock(floor.modbus, floor.ahus)
+    interlock, command = _interlock(site, host, port), f"coldaisle stop {_named(site, host, port)}"
     if reset:
-        interlock.reset()
-        emit(as_json, {"latched": False}, "The latch is released.")
+        said = "The latch is released." if interlock.reset() else "The site was not latched."
+        held = interlock.holds.held().nonzero()[0]
+        emit(as_json, {"latched": False, "held": held + 1}, said, *_still_held(held, _named(site, host, port)))
         return
-    ended = interlock.stop("by the stop command")
+    ended, unknown = interlock.stop("by the stop command"), sorted({link.name for link in interlock.unresolved()})
     said = "The run that was writing has ended." if ended else "No run was writing to these devices from this machine."
+    doubt = f"{', '.join(unknown[:5])} cannot be found now, so until it can, the latch holds only for that spelling."
     emit(
         as_json,
-        {"latched": True, "ended_a_run": ended},
+        {"latched": True, "ended_a_run": ended, "unresolved": unknown},
         said,
-        f"Writing is refused until: coldaisle stop {site} --reset",
+        f"Writing is refused until: {command} --reset",
+        *[doubt] * bool(unknown),
     )
 
 
@@ -50,27 +79,29 @@ def release(
     Example: coldaisle release site.toml --ahus 3
     """
     import numpy as np
+    from pydantic import TypeAdapter, ValidationError
 
-    from coldaisle.cli.live import _numbers
+    from coldaisle.firmware_bridge.config import AhuNumbers
     from coldaisle.firmware_bridge.layout import name_ahus
-    from coldaisle.hil import load_site
-    from coldaisle.hil.interlock import Interlock
 
-    floor = load_site(site).at(host, port)
-    numbers = range(1, floor.ahus + 1)
-    wanted = numbers if ahus and ahus.strip().lower() == "all" else _numbers(ahus) or ()
-    if max(wanted, default=1) > floor.ahus:
-        fail(f"--ahus: {site} has AHUs 1 to {floor.ahus}")
-    holds = Interlock(floor.modbus, floor.ahus).holds
-    freed = np.flatnonzero(holds.held() & np.isin(numbers, wanted))
-    holds.release(np.isin(numbers, wanted))
-    held = holds.since()
+    holds = _interlock(site, host, port).holds
+    before = holds.held()
+    numbers = range(1, len(before) + 1)
+    try:
+        everyone = (ahus or "").strip().lower() == "all"
+        wanted = () if ahus is None else numbers if everyone else TypeAdapter(AhuNumbers).validate_python(ahus)
+    except ValidationError:
+        fail(f"--ahus {ahus}: give AHU numbers from 1, such as 1-4,9, or all")
+    if max(wanted, default=1) > len(numbers):
+        fail(f"--ahus: {site} has AHUs 1 to {len(numbers)}")
+    holds.release(chosen := np.isin(numbers, wanted))
+    freed, held = np.flatnonzero(before & chosen), holds.since()
     said = [f"Released: {name_ahus(freed)}." if len(freed) else "None of those AHUs was held."] if wanted else []
     rows = [(ahu + 1, f"{time:%Y-%m-%d %H:%M:%S %z}") for ahu, time in held.items()]
-    hint = f"To let coldaisle control them again: coldaisle release {site} --ahus LIST"
     emit(
         as_json,
         {"released": freed + 1, "held": [ahu + 1 for ahu in held]},
         *said,
-        *([table("Held by an operator", ["AHU", "Since"], rows), hint] if held else ["No AHU is held."]),
+        table("Held by an operator", ["AHU", "Since"], rows) if held else "No AHU is held.",
+        *_still_held(np.array(list(held)), _named(site, host, port)),
     )

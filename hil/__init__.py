@@ -1,17 +1,24 @@
-"""The loop in real time: sites, simulation, the served twin, live runs and replay."""
+"""The loop in real time: sites, simulation, the served twin, live runs and replay.
 
-from coldaisle.hil.calibrating import calibrate
-from coldaisle.hil.demonstration import demo
-from coldaisle.hil.live import LOCK_STEP, Access, commission, run
-from coldaisle.hil.replaying import driven_twin, shadow
-from coldaisle.hil.roster import make_controller, make_mpc, make_pid
-from coldaisle.hil.runtime import configure
-from coldaisle.hil.served import serve, serve_recording
-from coldaisle.hil.simulation import simulate
-from coldaisle.hil.site import Site, load_site, parse_site
-from coldaisle.hil.sizing import Nameplate, sized
-from coldaisle.hil.stepper import Stepper
-from coldaisle.hil.template import site_text, write_site
+Each name loads on first use, so that `stop` does not wait for JAX.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from coldaisle.hil.calibrating import calibrate
+    from coldaisle.hil.demonstration import demo
+    from coldaisle.hil.live import LOCK_STEP, Access, commission, run
+    from coldaisle.hil.replaying import driven_twin, shadow
+    from coldaisle.hil.roster import make_controller, make_mpc, make_pid
+    from coldaisle.hil.runtime import configure
+    from coldaisle.hil.served import serve, serve_recording
+    from coldaisle.hil.simulation import simulate
+    from coldaisle.hil.site import Site, load_site, parse_site
+    from coldaisle.hil.sizing import Nameplate, sized
+    from coldaisle.hil.stepper import Stepper
+    from coldaisle.hil.template import site_text, write_site
 
 __all__ = [
     "LOCK_STEP",
@@ -38,3 +45,29 @@ __all__ = [
     "sized",
     "write_site",
 ]
+
+_MODULES = {
+    "calibrating": ("calibrate",),
+    "demonstration": ("demo",),
+    "live": ("LOCK_STEP", "Access", "commission", "run"),
+    "replaying": ("driven_twin", "shadow"),
+    "roster": ("make_controller", "make_mpc", "make_pid"),
+    "runtime": ("configure",),
+    "served": ("serve", "serve_recording"),
+    "simulation": ("simulate",),
+    "site": ("Site", "load_site", "parse_site"),
+    "sizing": ("Nameplate", "sized"),
+    "stepper": ("Stepper",),
+    "template": ("site_text", "write_site"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

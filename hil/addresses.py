@@ -129,14 +129,17 @@ class Matcher:
 
     def __init__(self, ours: list[Address], resolver: Resolver) -> None:
         self._ours, self._resolver = ours, resolver
+        self._lines = {address.name for address in ours if address.port is None}
         self._index: dict[tuple[str, int | None], list[int]] = defaultdict(list)
         for n, address in enumerate(ours):
-            for key in {address.name, *address.found}:
+            for key in {address.name, *(key for key in address.found if not key.startswith(NODE))}:
                 self._index[key, address.port].append(n)
 
     def __call__(self, theirs: Address) -> list[int]:
         # A device file of the past counts only against a site that spells it out, not against a link that has it now.
         then = (key.removeprefix(NODE) for key in theirs.found)
         keys = {theirs.name, *then, *self._resolver.now(theirs)}
+        if theirs.port is None:
+            keys |= {line for line in self._lines if not keys.isdisjoint(_adapter(line))}
         found = {n for key in keys for n in self._index.get((key, theirs.port), ())}
         return sorted(n for n in found if theirs.shares_units(self._ours[n]))

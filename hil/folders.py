@@ -6,6 +6,7 @@ takes it, and looked for in all. Files never change, so no user needs the right 
 """
 
 import os
+import re
 import secrets
 import sys
 from collections.abc import Iterable
@@ -26,6 +27,7 @@ class Folder(NamedTuple):
     path: Path
     shared: bool = True  # with the machine's other users
     lasting: bool = True  # through a reboot
+    mode: int = 0o1777
 
     def names(self) -> list[str]:
         """The files here. A folder that is missing or closed to us has none."""
@@ -35,17 +37,17 @@ class Folder(NamedTuple):
             return []
 
     def closed(self) -> bool:
-        """Whether the folder may hold files that we cannot see."""
+        """Whether a run may be hidden from us because we cannot read the folder, or it cannot write there."""
         try:
             next(self.path.iterdir(), None)
+            return self.path == MEMORY and self.path.stat().st_mode & 0o777 != 0o777
         except OSError as error:
-            return not isinstance(error, FileNotFoundError | NotADirectoryError)
-        return False
+            return self.path != SYSTEM and not isinstance(error, FileNotFoundError)
 
     def make(self) -> None:
         with suppress(FileExistsError):
             self.path.mkdir(parents=True)
-            self.path.chmod(0o1777 if self.shared else 0o700)
+            self.path.chmod(self.mode)
             sync_folder(self.path.parent)
 
     def read(self, name: str) -> bytes | None:
@@ -83,8 +85,13 @@ def state_folders() -> list[Folder]:
     if os.name == "nt":
         return [Folder(site_data_path("coldaisle"))]
     service = os.environ.get("STATE_DIRECTORY", "").partition(":")[0]  # systemd's StateDirectory=
-    own = Path(service, "interlock") if service else user_state_path("coldaisle")
-    return [Folder(SYSTEM), Folder(TEMPORARY), *_memory(), *[Folder(own, shared=False)] * own.is_absolute()]
+    try:
+        own = Path(service, "interlock") if service else user_state_path("coldaisle")
+    except RuntimeError:  # this user has no home
+        own = Path()
+    usual = not re.search("systemd-private-|^tmpfs", mounted(TEMPORARY.parent))
+    machine = [Folder(SYSTEM), Folder(TEMPORARY, shared=usual, lasting=usual), *_memory()]
+    return [*machine, Folder(own, shared=False, mode=0o700)] if own.is_absolute() else machine
 
 
 def run_folders() -> list[Folder]:
@@ -94,6 +101,15 @@ def run_folders() -> list[Folder]:
 
 def _memory() -> list[Folder]:
     return [Folder(MEMORY, lasting=False)] if MEMORY.parent.is_dir() else []
+
+
+def mounted(point: Path, process: str = "self") -> str:
+    """The type, device and root of what a Linux process has mounted at `point`; empty if there is nothing."""
+    with suppress(OSError):
+        for line in reversed(Path("/proc", process, "mountinfo").read_text(errors="replace").splitlines()):
+            if (fields := line.split())[4] == str(point):
+                return f"{fields[fields.index('-') + 1]} {fields[2]} {fields[3]}"
+    return ""
 
 
 def listed(folders: Iterable[Folder]) -> str:

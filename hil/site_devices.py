@@ -1,0 +1,86 @@
+"""The devices that a site file commands, read so that a fault in any other part of the file cannot prevent a stop."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from coldaisle.firmware_bridge import ModbusConfig, Profile
+from coldaisle.firmware_bridge.config import Devices
+from coldaisle.firmware_bridge.layout import Device, Group
+from coldaisle.traces import InputError
+from coldaisle.traces.schema import first_fault, read_text, toml_table
+
+_NEEDED = re.compile(r"""[ \t]*\[+\s*["']?(layout|modbus)\b""", re.IGNORECASE)
+_BEFORE_A_TABLE = re.compile(r"""(?m)^(?=[ \t]*\[+\s*["']?[A-Za-z])""")
+# A table's keys that say how to talk to a device, and not where it is.
+_NOT_ADDRESS = {*Profile.model_fields, "profile"}
+
+
+class _Floor(BaseModel):
+    """As much of `[layout]` as counts the AHUs. The table's own schema is in the twin, which needs JAX."""
+
+    aisles: int = Field(24, ge=1, le=100_000)
+    ends: tuple[int, int] | list[tuple[int, int]] = (1, 1)
+
+    @property
+    def ahus(self) -> int:
+        pairs = [self.ends] if isinstance(self.ends, tuple) else self.ends
+        return sum(map(sum, pairs)) * (self.aisles if len(pairs) == 1 else 1)
+
+
+def commanded_devices(path: str | Path, host: str | None = None, port: int | None = None) -> tuple[list[Device], int]:
+    """The devices that take commands, and the number of AHUs. If a register map is faulty, every device counts."""
+    tables = _folded(_tables(path))
+    if "layout" not in tables:
+        raise InputError(f"{path}: has no [layout] table; give the site file that the run was started with")
+    try:
+        ahus = _Floor.model_validate(_folded(tables["layout"])).ahus
+    except ValidationError as error:
+        raise InputError(f"{path}: layout.{first_fault(error)}") from None
+    if not 1 <= ahus <= 100_000:
+        raise InputError(f"{path}: layout makes {ahus} AHUs; correct its aisles and ends")
+
+    def groups(table: Any) -> list[Group]:
+        modbus = ModbusConfig.model_validate(table, context={"folder": Path(path).parent})
+        return modbus.with_address(host, port).layout(ahus).all_groups
+
+    modbus = tables.get("modbus", {})
+    with suppress(ValueError):
+        return [device for group in groups(modbus) if group.profile.commands for device in group.devices], ahus
+    try:
+        return [device for group in groups(_addresses(modbus)) for device in group.devices], ahus
+    except ValidationError as error:
+        raise InputError(f"{path}: modbus: {first_fault(error)}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _tables(path: str | Path) -> dict[str, Any]:
+    """The file's tables. If it is not valid TOML, `[layout]` and `[modbus]` may still be."""
+    text = read_text(path)
+    try:
+        return toml_table(text, path)
+    except InputError:
+        parts = _BEFORE_A_TABLE.split(text)
+        kept = [part if _NEEDED.match(part) else "\n" * part.count("\n") for part in parts]  # keeps line numbers
+        dropped = "".join(part for part in parts if not _NEEDED.match(part))
+        if not any(map(_NEEDED.match, parts)) or re.search(r"(?im)^[^#\n=]*\b(modbus|layout)\b", dropped):
+            raise  # the broken line may be a header of theirs
+        return toml_table("".join(kept), path)
+
+
+def _folded(table: Any) -> Any:
+    return {key.strip().lower(): value for key, value in table.items()} if isinstance(table, dict) else table
+
+
+def _addresses(table: Any) -> Any:
+    """A `[modbus]` table without its register maps. A key that is unknown stays, since it may be a misspelt address."""
+    if isinstance(table, list):
+        return list(map(_addresses, table))
+    if not isinstance(table, dict):
+        return table
+    kept = {key: value for key, value in _folded(table).items() if key not in _NOT_ADDRESS}
+    return {key: value if key in Devices.model_fields else _addresses(value) for key, value in kept.items()}
