@@ -36,7 +36,8 @@ def import_(
     max_gap: Annotated[
         float | None, typer.Option(metavar="S", help="Longest step that resampling bridges. Default: 1.5 logged steps.")
     ] = None,
-    date_order: Annotated[str | None, _settles("dmy|mdy|ymd", "The order of day, month and year.")] = None,
+    date_order: Annotated[str | None, _settles("dmy|mdy|ymd|ydm", "The order of day, month and year.")] = None,
+    year: Annotated[int | None, _settles("YYYY", "The year in which stamps that have none begin.")] = None,
     decimal: Annotated[str | None, _settles(".|,", "The decimal mark.")] = None,
     encoding: Annotated[str, _settles("NAME", "The text encoding, like cp1252 or utf-16.")] = "utf-8",
     sheet: Annotated[str | None, _settles("NAME", "Read only this sheet of a workbook.")] = None,
@@ -62,6 +63,7 @@ def import_(
             period=period,
             max_gap=max_gap,
             date_order=date_order,
+            year=year,
             decimal=decimal,
             encoding=encoding,
             sheet=sheet,
@@ -77,7 +79,7 @@ def import_(
 def _views(report: "ImportReport", map_file: Path | None) -> Iterator["RenderableType"]:
     from coldaisle.traces.terminal import stamp
 
-    columns = ("Signal", "Source", "Unit", "Readings", "Low", "High", "Period (s)", "Gaps")
+    columns = ("Signal", "Source", "Unit", "Readings", "Missing", "Low", "High", "Period (s)", "Gaps")
     yield table("Points", columns, map(_point_row, report.points[:POINTS_SHOWN]))
     if len(report.points) > POINTS_SHOWN:
         yield f"... and {len(report.points) - POINTS_SHOWN:,} more points, which --json lists."
@@ -100,7 +102,8 @@ def _point_row(point: "PointReport") -> tuple[object, ...]:
     unit = "fraction" if point.unit == "1" else point.unit
     units = unit if point.stated_unit in ("", unit) else f"{point.stated_unit} -> {unit}"
     period = "on change" if point.change_of_value else point.period
-    return point.signal + ahus, point.source, units or None, point.readings, point.low, point.high, period, point.gaps
+    figures = point.readings, point.missing, point.low, point.high, period, point.gaps
+    return point.signal + ahus, point.source, units or None, *figures
 
 
 def export(

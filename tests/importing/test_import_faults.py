@@ -60,7 +60,9 @@ def test_damaged_workbooks(load):
     book, data = openpyxl.Workbook(), io.BytesIO()
     book.active.append([datetime(2025, 3, 14, 8), 18.5])
     book.save(data)
-    for content in (data.getvalue()[:2000], data.getvalue()[:900] + bytes(900) + data.getvalue()[1800:], GOOD):
+    whole = data.getvalue()
+    cells = whole.index(b"sheet1.xml") + 50
+    for content in (whole[:2000], whole[:cells] + bytes(100) + whole[cells + 100 :], GOOD):
         assert "cannot be read as a workbook" in load.refusal({"book.xlsx": content})
 
 

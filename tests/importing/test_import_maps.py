@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from coldaisle.traces import FLOOR_UNITS, InputError, Trace, write_trace
 from coldaisle.traces.importing import export_csv
+from coldaisle.traces.importing.screening import error_codes
 
 NAN = np.nan
 LOG = (
@@ -72,12 +73,14 @@ def test_faults_in_a_map_name_the_file_and_the_remedy(load, entry, message):
     assert "map.toml" in refusal and message in refusal
 
 
-VALUES = st.floats(allow_infinity=False, allow_subnormal=False)
+VALUES = st.floats(-273, allow_infinity=False, allow_subnormal=False).filter(
+    lambda x: error_codes(np.array([x])) is None
+)
 
 
 @given(
     arrays(float, (4, 3), elements=VALUES),
-    arrays(np.float32, 4, elements=st.floats(-1e6, 1e6, width=32)),
+    arrays(np.float32, 4, elements=st.floats(-300, 300, width=32)),
     st.floats(1e9, 2e9),
     st.sampled_from([30, 0.25, 1.0012846]),
 )

@@ -44,9 +44,9 @@ def test_change_of_value_points_hold_until_a_flag_or_an_outage(load):
 
 
 def test_the_map_says_which_points_hold(load):
-    text = log(sat=dict.fromkeys(range(0, 241, 60), 20.5), setpoint={0: 18})
-    assert_array_equal(load(text, period=60).signals["setpoint"], [18, NAN, NAN, NAN, NAN])
-    assert_array_equal(load(text, period=60, map="points.setpoint.hold = true").signals["setpoint"], [18] * 5)
+    text = log(sat=dict.fromkeys(range(0, 241, 60), 20.5), limit={0: 18})
+    assert_array_equal(load(text, period=60).signals["limit"], [18, NAN, NAN, NAN, NAN])
+    assert_array_equal(load(text, period=60, map="points.limit.hold = true").signals["limit"], [18] * 5)
 
 
 def test_a_grid_that_is_too_long_is_refused(load):

@@ -154,3 +154,46 @@ def test_any_stamps_come_back_in_order(load_many, times, spelling):
     trace = load_many(log(*(f"{time:{spelling}}" for time in times)), date_order="dmy")
     expected = sorted({time.replace(tzinfo=UTC).timestamp() for time in times})
     np.testing.assert_allclose(trace.time, expected, rtol=0, atol=5e-7)
+
+
+def utc(*stamps):
+    return [datetime.fromisoformat(stamp).replace(tzinfo=UTC).timestamp() for stamp in stamps]
+
+
+@pytest.mark.parametrize(
+    ("header", "stamps"),
+    [
+        ("Date/Time", (" 12/31  23:00:00", " 12/31  24:00:00", " 01/01  01:00:00")),
+        ("Time", ("Jan  1 01:00:00", "Jan  1 00:00:00", "Dec 31 23:00:00")),
+        ("Date;Time", ("31.12.;23:00", "01.01.;00:00", "01.01.;01:00")),
+        ("Month;Day;Hour", ("12;31;23", "12;31;24", "1;1;1")),
+    ],
+)
+def test_stamps_without_a_year(load, header, stamps):
+    assert "has no year" in (refusal := load.refusal(log(*stamps, header=header))) and "--year" in refusal
+    trace = load(log(*stamps, header=header), year=2024)
+    assert (list(trace.time), list(trace.signals)) == (utc("2024-12-31T23", "2025-01-01", "2025-01-01T01"), ["supply"])
+
+
+def test_design_days_before_a_simulated_year_begin_no_new_one(load):
+    days = [datetime(2023, 1, 1) + timedelta(day) for day in range(365)]
+    for design in (["01/21", "07/21"], ["07/21", "12/21"]):
+        trace = load(log(*(f" {day}  12:00:00" for day in [*design, *(f"{day:%m/%d}" for day in days)])), year=2023)
+        assert_array_equal(trace.signals["supply"], range(2, 367))
+
+
+def test_each_point_of_a_long_table_passes_the_new_year(load):
+    rows = [f"{stamp} 12:00,{point},1\n" for point in "AB" for stamp in ("12/30", "12/31", "01/01")]
+    trace = load("Time,Point,Value\n" + "".join(rows) + "01/01 12:00,C,1\n", year=2023)
+    assert list(trace.time) == utc("2023-12-30T12", "2023-12-31T12", "2024-01-01T12")
+
+
+def test_a_leap_day_needs_a_leap_year(load):
+    assert "no date in 2023; change --year" in load.refusal(log("02/28 12:00", "02/29 12:00"), year=2023)
+    assert "four digits" in load.refusal(log("02/28 12:00"), year=24)
+
+
+def test_one_damaged_date_does_not_decide_the_order(load):
+    trace = load(log("26-Oct-24 10:00", "26-Oct-2 10:05", "26-Oct-24 10:10"))
+    assert list(trace.time) == utc("2024-10-26T10:00", "2024-10-26T10:10")
+    assert load.report.tables[0].dropped[0].first_row == 3

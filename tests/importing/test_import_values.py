@@ -150,3 +150,26 @@ def test_values_do_not_depend_on_notation_or_on_where_blocks_end(load_many, rows
     assert_array_equal(trace.time, range(len(rows)))
     assert_array_equal(np.column_stack(list(trace.signals.values())), [[value for _, value in row] for row in rows])
     assert load_many.report.tables[0].dropped == []
+
+
+@pytest.mark.parametrize("code", ["-999", "-9999.0", "-888.88", "999.9", "32767", "-3276.8", "3.4028235e38", "-500"])
+def test_error_codes_are_left_out_of_means_and_reported(load, code):
+    trace = load(log(20, 21, code, 22, 23, "Bad", header="Supply (°C)"), period=20)
+    assert_array_equal(trace.signals["supply"], [21.5])
+    assert f"count as missing, such as {float(code):g} in row 4" in load.notes
+
+
+def test_readings_that_only_resemble_error_codes_stay(load):
+    for cells in ([400, 999, 800], [0, 999, 0], [-400, -999, 300]):
+        assert_array_equal(load(log(*cells)).signals["x1"], cells)
+    assert_array_equal(load(log(5, 999), map="points.x1.valid = [0, 1000]").signals["x1"], [5, 999])
+
+
+def test_readings_outside_the_valid_range_are_reported(load):
+    assert_array_equal(load(log(20, 0, 85), map="points.x1.valid = [5, 60]").signals["x1"], [20, NAN, NAN])
+    assert "2 reading(s) outside the map's valid range, which count as missing, such as 0 in row 3" in load.notes
+
+
+def test_one_cell_with_a_unit_does_not_convert_its_column(load):
+    assert_array_equal(load(log(*[50] * 6, "50 °F")).signals["x1"], [50] * 6 + [NAN])
+    assert_allclose(load(log("50 °F", *[50] * 6)).signals["x1"], 10)

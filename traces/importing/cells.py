@@ -24,7 +24,9 @@ BARE, STATE, UNREADABLE = range(3)
 _KINDS = ("", "<state>", "<unreadable>")
 MOST_WORDS, LONGEST_WORD = 2000, 60  # that are told apart in a column; characters
 
-COMMON_MISSING = ("NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "No Data", "Data Loss", "-", "--", "---")
+# What tools write in place of an empty cell, when they put points with different times in one table.
+FILLERS = ("NA", "N/A", "n/a", "#N/A", "null", "NULL", "None", "NaN", "nan", "undefined", "-", "--", "---")
+COMMON_MISSING = (*FILLERS, "No Data", "Data Loss")
 _MISSING = re.compile(
     r"[-?*#_.]+|#.+|[+-]?(nan|inf|infinity|∞)|n[./]?[ad]\.?|nat|none|nil|missing|unknown|undefined|err|k\.a\."
     r"|no (data|value|sample|reading)s?|data loss|not? (available|connected)|unavailable"
@@ -154,10 +156,14 @@ def decimal_marks(cells: pa.Array) -> list[str]:
 
 
 class Numbers:
-    """Reads the value columns of one table, and remembers what they show about it."""
+    """Reads the value columns of one table, and remembers what they show about it.
 
-    def __init__(self, sample: Iterable[str], mark: str | None, separator: str) -> None:
-        self._given = mark
+    `shared` are the columns whose rows also hold other points, so that a row need not be about them.
+    """
+
+    def __init__(self, sample: Iterable[str], mark: str | None, separator: str, shared: Iterable[int]) -> None:
+        self._given, self._shared = mark, set(shared)
+        self._only_words: set[int] = set()  # columns of their own that have had no empty cell
         shown = decimal_marks(pa.array(set(sample), pa.string()))
         self.mark = mark or (shown[0] if len(shown) == 1 else None)
         # Semicolons are what spreadsheets use where 1.234 means a thousand and more.
@@ -166,9 +172,14 @@ class Numbers:
         self.words: defaultdict[int, dict[str, int]] = defaultdict(dict)  # by column
         self.plain: set[int] = set()
 
-    def read(self, column: int, cells: pa.Array) -> tuple[np.ndarray, np.ndarray | None]:
-        """The values in `cells` and their kinds, or None for the kinds if all are bare numbers."""
+    def read(self, column: int, cells: pa.Array, blanked: int = 0) -> tuple[np.ndarray, np.ndarray | None]:
+        """The values in `cells` and their kinds, or None for the kinds if all are bare numbers.
+
+        `blanked` of the cells are empty only because their rows are no data.
+        """
         if cells.type == pa.float64():
+            if cells.null_count and column in self._only_words:
+                cells = cells.fill_null(LOST)
             return cells.to_numpy(zero_copy_only=False), None
         encoded = cells.dictionary_encode()
         texts, indices = encoded.dictionary, encoded.indices.to_numpy()
@@ -190,11 +201,18 @@ class Numbers:
             except AmbiguousNumberError:
                 raise AmbiguousNumberError(text, int(np.argmax(indices == index))) from None
             kinds[index] = self._kind(column, kind, text)
-        values = values[indices]
 
         # Arrow cannot tell a word for missing from an empty cell, which matters in columns that are mostly empty.
-        dense = not others or others == [""] or np.isnan(values).mean() < 0.5
-        if dense and certain == (self.mark or ".") and set(others) <= {"", "NaN", "nan", *COMMON_MISSING}:
+        empty = np.count_nonzero(np.isnan(values)[indices]) - blanked if others else 0
+        dense = others == [""] or 2 * empty < max(len(indices) - blanked, 1)
+        if column in self._shared and dense:
+            values[np.flatnonzero(~is_simple)[[text.strip() in FILLERS for text in others]]] = np.nan
+        if column in self._shared or empty:
+            self._only_words.discard(column)
+        else:
+            self._only_words.add(column)
+        values = values[indices]
+        if dense and certain == (self.mark or ".") and set(others) <= {"", *COMMON_MISSING}:
             self.plain.add(column)
         else:
             self.plain.discard(column)

@@ -15,6 +15,8 @@ CLOCK = (
     r"(?P<after>(?:\D.*)?)$"
 )
 SERIAL_EPOCH = 25569  # 1970-01-01 as a spreadsheet counts days
+DAYS_TO_1904 = 1462  # by which serials are smaller in a workbook that counts from 1904
+LEAP_YEAR = "2000"  # stands in for a year that a stamp lacks
 DAY_NUMBER = re.compile(r"\d{5}|(19|20)\d{6}")  # a spreadsheet's serial, or a date like 20250131
 _MONTHS = (
     "january januar jänner janvier enero gennaio januari janeiro",
@@ -30,7 +32,7 @@ _MONTHS = (
     "november novembre noviembre novembro",
     "december dezember décembre decembre diciembre dicembre dezembro",
 )
-_MONTH_NUMBERS = {
+MONTH_NUMBERS = {
     name[:length]: number
     for number, names in enumerate(_MONTHS, 1)
     for name in names.split()
@@ -39,6 +41,8 @@ _MONTH_NUMBERS = {
 _FILLER = re.compile(
     r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|mo|di|mi|do|fr|sa|so|t|at|de|of|um|uhr|h|st|nd|rd|th|[年月日년월일]"
 )
+_YEARLESS = re.compile(r"^\s*(\d\d/\d\d|\d\d\.\d\d\.|\d\d?[ -][^\W\d]{3})\s*$")
+_YEARLESS_BESIDE_CLOCK = re.compile(r"\d[/.-]\d|\d\W*[^\W\d]{3}|[^\W\d]{3}\W*\d")
 _MERIDIEM = re.compile(r"(?i)(?<![a-z])([ap])\.? ?m\b\.?|(上午|午前|오전)|下午|午後|오후")
 
 
@@ -46,7 +50,8 @@ class Day(NamedTuple):
     """All of a stamp but its time of day.
 
     `readings` are its days since 1970 when read day, month or year first, NaN where that is no date, and None for a
-    stamp without a date. `seconds` come from a time of day that is written without colons.
+    stamp without a date. `seconds` come from a time of day that is written without colons. `kind` says whether the
+    date is a spreadsheet's serial, or lacks its year.
     """
 
     readings: tuple[float, float, float] | None
@@ -54,6 +59,7 @@ class Day(NamedTuple):
     meridiem: str = ""
     seconds: float = 0
     dotted: bool = False
+    kind: Literal["", "serial", "yearless"] = ""
 
 
 NO_DAY = Day((math.nan,) * 3)
@@ -85,7 +91,7 @@ def read_day(before: str, after: str | None) -> Day:
         text = text.replace(half[0], " ")
     words = [word for word in re.findall(r"[^\W\d]+", text.lower()) if not _FILLER.fullmatch(word)]
     numbers = re.findall(r"[0-9]+", text)
-    if len(words) > 1 or (words and words[0] not in _MONTH_NUMBERS) or re.search(r"[^\w\s.,/:'-]", text):
+    if len(words) > 1 or (words and words[0] not in MONTH_NUMBERS) or re.search(r"[^\w\s.,/:'-]", text):
         return NO_DAY
     if not words and not numbers:
         return NO_DAY if after is None else Day(None, zone, meridiem)
@@ -96,14 +102,21 @@ def read_day(before: str, after: str | None) -> Day:
         digits = "".join(numbers)
         numbers = [digits[:4], *re.findall("..?", digits[4:])]
     needed = 2 if words else 3
+    if len(numbers) == needed - 1 and (_YEARLESS_BESIDE_CLOCK if after is not None else _YEARLESS).search(text):
+        readings = _readings([*numbers, LEAP_YEAR], MONTH_NUMBERS[words[0]] if words else None, False)
+        day_first, month_first = readings[:2]
+        if math.isnan(day_first) and math.isnan(month_first):
+            return NO_DAY
+        return Day((day_first, month_first, month_first), zone, meridiem, 0, "." in text, "yearless")
     numbers, clock = numbers[:needed], [int(part[:3]) for part in numbers[needed:]]
     if clock and (after is not None or len(clock) not in (2, 3) or clock[0] > 24 or max(clock) > 60):
         return NO_DAY
-    readings = _readings(numbers, _MONTH_NUMBERS[words[0]] if words else None, after is not None)
+    readings = _readings(numbers, MONTH_NUMBERS[words[0]] if words else None, after is not None)
     if all(map(math.isnan, readings)):
         return NO_DAY
     seconds = sum(part * 60 ** (2 - place) for place, part in enumerate(clock))
-    return Day(readings, zone, meridiem, seconds, re.search(r"\d\. ?\d+\. ?\d", text) is not None)
+    dotted = re.search(r"\d\. ?\d+\. ?\d", text) is not None
+    return Day(readings, zone, meridiem, seconds, dotted, "serial" if len(numbers) == 1 else "")
 
 
 def _split_zone(text: str) -> tuple[str, str]:
@@ -111,7 +124,7 @@ def _split_zone(text: str) -> tuple[str, str]:
     if offset := re.search(rf"(?i)(?:^| |(?<=[ap]m))({OFFSET})(?: ?[(\[].*| [a-z][\w/]*)?$", text):
         return text[: offset.start()], offset[1]
     for word in re.finditer(r"\(?([A-Za-z][A-Za-z_/]*)\)?", text):
-        if is_zone(word[1]) or (re.fullmatch("[A-Z]{2,4}T", word[1]) and word[1].lower() not in _MONTH_NUMBERS):
+        if is_zone(word[1]) or (re.fullmatch("[A-Z]{2,4}T", word[1]) and word[1].lower() not in MONTH_NUMBERS):
             return text.replace(word[0], " "), word[1]
     return text, ""
 

@@ -29,6 +29,8 @@ THREADS = min(3, os.cpu_count() or 1)
 class CsvTable:
     """Delimited text. `advance` hears how many of the file's bytes have been read."""
 
+    from_1904 = False
+
     def __init__(self, path: Path, encoding: str, advance: Callable[[float], None]) -> None:
         self.name, self.label = str(path), path.stem
         self._path, self._encoding, self._advance = path, encoding, advance
@@ -121,7 +123,10 @@ def _readability(lines: list[str], separator: str) -> float:
         row = next(_split([line[:2000]], separator))
         cells = [cell for cell in row[:30] if cell.strip()]
         if len(row) > 1 and cells:
-            score += sum(is_number(cell) or stamp_kind(cell) is not None for cell in cells) / len(cells)
+            whole = (
+                cell for cell in cells if "\t" not in cell.strip()
+            )  # a stamp, a tab and -8 is no stamp with a zone
+            score += sum(is_number(cell) or stamp_kind(cell) is not None for cell in whole) / len(cells)
     return score
 
 

@@ -22,6 +22,8 @@ _SAFE_SUFFIX = re.compile(r".*[°%/].*|inh2o|inw[cg]|[km]wh?|watts|[kh]?pa|mbar|
 _POWER, _PRESSURE, _NEVER = "power|load|cool|capacity|motor", "press|static|dp", "$^"
 _NEEDS = {"hp": _POWER, "rt": _POWER, "tr": _POWER, "wc": _PRESSURE, "wg": _PRESSURE, "min": "time", "day": _NEVER}
 _SUFFIX_NEEDS = {"f": "temp", "c": "temp", "w": "power|load"}
+_COMMA_NEEDS = _NEEDS | _SUFFIX_NEEDS | {"k": "temp", "v": "volt|batt", "a": "curr|amp", "s": "time", "h": "time"}
+_SERIAL_NUMBER = re.compile(r"(?i)\b(LGR|SEN) S/N: ?[\w-]+,? ?|\bLBL: ?")  # as HOBO loggers write them
 
 
 @lru_cache(maxsize=1 << 16)
@@ -68,6 +70,15 @@ def split_unit(header: str, letters: bool = True, suffix: bool = True) -> tuple[
                 return name, unit
         elif spelling(unit) == "°" or re.search(r"\([^\W\d]{1,4}/\w{1,4}\)$| \[[^\W\d]\S*\]$", text[: found.end()]):
             return name, unit
+    for found in re.finditer(r", ([^,()\[\]]+?)(?=$|,| ?[(\[])|,([°%][^,()\[\]]*)", text):
+        name, unit = text[: found.start()], (found[1] or found[2]).strip()
+        needs = _COMMA_NEEDS.get(unit.lower(), "")
+        if (
+            name
+            and (is_unit(unit) or re.fullmatch(r"[^\W\d]{1,4}/[^\W\d]{1,2}\d", unit))
+            and re.search(needs, name.lower())
+        ):
+            return tidy(name + _SERIAL_NUMBER.sub("", text[found.end() :]).replace("()", "")), unit
     if suffix and (last := _SUFFIX.search(text)):
         name, unit = text[: last.start()] or (last[1] or ""), last[1] or last[2]
         fits = _SAFE_SUFFIX.fullmatch(spelling(unit)) or re.search(

@@ -18,6 +18,7 @@ _PARTS = re.compile(
     r"|(?P<ending>hour ending|he)|(?P<minute>minute|min|mn|mi)|(?P<second>second|sec|ss|sekunde))(?: utc| gmt)?"
 )
 _ENDS = pa.array(map(str, range(1, 25)))
+_MONTHS = pa.array("Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split())  # noqa: SIM905
 TITLE_ROWS, LEADING_COLUMNS = 200, 100  # within which the parts must be named
 
 
@@ -26,11 +27,11 @@ class JoinedTable:
 
     def __init__(self, table: Table, header: int, parts: dict[str, int], title: str) -> None:
         self.name, self.label, self.separator = table.name, table.label, table.separator
-        self._table, self._parts = table, parts
+        self.from_1904, self._table, self._parts = table.from_1904, table, parts
         self.head = [list(row) for row in table.head]
         titles = dict.fromkeys(parts.values(), "")
         titles |= {
-            parts[part]: name for part, name in (("year", "Date"), ("hour", title), ("ending", title)) if part in parts
+            parts[part]: name for part, name in (("day", "Date"), ("hour", title), ("ending", title)) if part in parts
         }
         width = max(titles) + 1
         joined = self._joined(text_block(table.head[header + 1 :], width).columns)
@@ -50,7 +51,10 @@ class JoinedTable:
         stamps = {}
         if "year" in cells:
             year = pc.replace_substring_regex(cells["year"], r"^(\d\d)$", r"20\1")
-            stamps["year"] = pc.binary_join_element_wise(year, cells["month"], cells["day"], "-")
+            stamps["day"] = pc.binary_join_element_wise(year, cells["month"], cells["day"], "-")
+        elif "day" in cells:  # the month goes by its name, so that its place in the stamp is not in doubt
+            names = _MONTHS.take(pc.index_in(pc.utf8_ltrim(cells["month"], "0"), _ENDS[:12]))
+            stamps["day"] = pc.binary_join_element_wise(cells["day"], pc.coalesce(names, cells["month"]), " ")
         for hour in cells.keys() & {"hour", "ending"}:
             if hour == "ending":
                 cells[hour] = pa.array(map(str, range(24))).take(pc.index_in(pc.utf8_ltrim(cells[hour], "0"), _ENDS))
@@ -89,7 +93,9 @@ def _parts(header: Row, below: list[Row]) -> dict[str, int]:
     if "full" in kinds or any(names_time(name) and re.match(r"\d{9}|\d{5}[.,]0*[1-9]", text) for name, text in cells):
         return {}
     dated = "date" in kinds or any(names_time(name) and DAY_NUMBER.fullmatch(text.strip()) for name, text in cells)
-    date = ["year", "month", "day"] if parts.keys() >= {"year", "month", "day"} and not dated else []
+    has_clock = "clock" in kinds or bool(parts.keys() & {"hour", "ending"})
+    whole = parts.keys() >= {"month", "day"} and ("year" in parts or has_clock)
+    date = ["year", "month", "day"] if whole and not dated else []
     untimed = (date or dated) and "clock" not in kinds
     hour = [part for part in parts if part in ("hour", "ending") and untimed][:1]
     clock = hour and [*hour, "minute", *["second"] * ("minute" in parts)]

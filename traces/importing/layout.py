@@ -77,7 +77,7 @@ def find_layout(table: Table, time_column: str | None) -> Layout:
 
 
 def _cells(row: Row, width: int) -> list[str]:
-    return [re.sub(r"^'(?=[=+@-])", "", cell(row, column)) for column in range(width)]
+    return [re.sub(r"^'(?=[=+@-])|\x00", "", cell(row, column)) for column in range(width)]
 
 
 def _first_data(table: Table, filled: list[int], wanted: str | None) -> tuple[int, int]:

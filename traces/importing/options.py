@@ -12,6 +12,7 @@ from coldaisle.traces.zones import named_zone
 MAX_POINTS = MAX_COLUMNS
 MAX_VALUES = 4_000_000_000
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+SWAPPED = "ydm"  # the order of dates whose day and month a spreadsheet has exchanged
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Options:
     time_column: str | None = None
     time_unit: str | None = None
     point_column: str | None = None
+    year: int | None = None
 
     def __post_init__(self) -> None:
         if self.timezone is not None and named_zone(self.timezone) is None:
@@ -37,8 +39,10 @@ class Options:
                 raise InputError(f"{option} {seconds}: give a number of seconds, at least 0.001")
         if self.max_gap is not None and self.period is None:
             raise InputError("--max-gap applies to resampling only; add --period or leave it out")
-        if self.date_order not in (None, *DATE_ORDERS):
-            raise InputError(f"--date-order {self.date_order}: give one of {', '.join(DATE_ORDERS)}")
+        if self.date_order not in (None, *DATE_ORDERS, SWAPPED):
+            raise InputError(f"--date-order {self.date_order}: give one of {', '.join(DATE_ORDERS)}, {SWAPPED}")
+        if self.year is not None and not 1900 <= self.year <= 2200:
+            raise InputError(f"--year {self.year}: give all four digits, like 2024")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal {self.decimal}: give '.' or ','")
         if self.time_unit not in (None, "serial") and seconds_in(self.time_unit or "") is None:

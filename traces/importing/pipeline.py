@@ -10,14 +10,14 @@ import numpy as np
 from coldaisle.traces.errors import InputError
 from coldaisle.traces.files import claim_all, reading, replacing
 from coldaisle.traces.importing.delimited import CsvTable
+from coldaisle.traces.importing.gathering import gather
 from coldaisle.traces.importing.guess import starting_map
 from coldaisle.traces.importing.layout import NoTrendsError
 from coldaisle.traces.importing.mapping import PointMap, read_map
 from coldaisle.traces.importing.options import Options
-from coldaisle.traces.importing.points import gather
 from coldaisle.traces.importing.reading import TableLog
-from coldaisle.traces.importing.report import ImportReport, Notes, listed
-from coldaisle.traces.importing.series import count_gaps, polling_period, spacing
+from coldaisle.traces.importing.report import ImportReport, Notes, listed, one_line
+from coldaisle.traces.importing.sampling import gaps, polling_period, spacing
 from coldaisle.traces.importing.signals import assign
 from coldaisle.traces.importing.spool import Spool
 from coldaisle.traces.importing.tables import Table
@@ -43,6 +43,7 @@ def import_trends(
     time_column: str | None = None,
     time_unit: str | None = None,
     point_column: str | None = None,
+    year: int | None = None,
     force: bool = False,
     advance: Callable[[float], None] = lambda share: None,
 ) -> ImportReport:
@@ -53,7 +54,7 @@ def import_trends(
     the outputs as they were.
     """
     options = Options(
-        timezone, period, max_gap, date_order, decimal, encoding, sheet, time_column, time_unit, point_column
+        timezone, period, max_gap, date_order, decimal, encoding, sheet, time_column, time_unit, point_column, year
     )
     paths, notes = _paths(files), Notes()
     point_map = PointMap() if map is None else read_map(map)
@@ -74,6 +75,8 @@ def import_trends(
                 raise InputError(f"{paths[0]}: has times but no numbers to import; export points that have data")
             if write_map is not None:
                 scratch[1].write_text(starting_map(filled), encoding="utf-8")
+    except InputError as error:
+        raise InputError(one_line(str(error))) from None
     except OSError as error:
         raise InputError(f"{error.filename or out}: {error.strerror or error}; check the path and the disk") from None
 
@@ -87,8 +90,8 @@ def import_trends(
         rows=len(writer.time),
         start=float(writer.time[0]),
         end=float(writer.time[-1]),
-        period=period or (spacing(stamps)[0] if math.isnan(usual) else usual),
-        gaps=count_gaps(stamps, usual),
+        period=period or (spacing(stamps).period if math.isnan(usual) else usual),
+        gaps=int(np.count_nonzero(gaps(stamps, usual))),
         points=filled,
         tables=[table.report for table in tables],
         notes=notes.lines() + ([f"no numbers to import in {listed(empty, 10)}"] if empty else []),
@@ -118,7 +121,7 @@ def _read(
     size = sum(path.stat().st_size for path in paths if path.is_file())
     tables, refusals = [], []
     for path in paths:
-        for table in _tables(path, options, lambda count: advance(READING_SHARE * count / size)):
+        for table in _tables(path, options, spool.folder, lambda count: advance(READING_SHARE * count / size)):
             try:
                 tables.append(TableLog(table, options, spool, notes))
             except NoTrendsError as refusal:
@@ -129,13 +132,13 @@ def _read(
     return tables
 
 
-def _tables(path: Path, options: Options, advance: Callable[[float], None]) -> Iterator[Table]:
+def _tables(path: Path, options: Options, scratch: Path, advance: Callable[[float], None]) -> Iterator[Table]:
     if not path.is_file():
         raise InputError(f"{path}: no such file; check the path")
     if path.stat().st_size == 0:
         raise InputError(f"{path}: is empty; export it again")
     if path.suffix.lower() in WORKBOOKS:
-        yield from sheets(path, options.sheet)
+        yield from sheets(path, options.sheet, scratch)
         advance(path.stat().st_size)
     else:
         yield CsvTable(path, options.encoding, advance)

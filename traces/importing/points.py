@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 
@@ -14,8 +12,8 @@ from coldaisle.traces.errors import InputError
 from coldaisle.traces.importing.cells import BARE, LOST, STATE, UNREADABLE, is_unit, unreadable
 from coldaisle.traces.importing.headers import identifier, words
 from coldaisle.traces.importing.mapping import Entry, toml_string
-from coldaisle.traces.importing.options import MAX_POINTS
 from coldaisle.traces.importing.reading import Part
+from coldaisle.traces.importing.screening import ABSOLUTE_ZERO, error_codes, outside
 from coldaisle.traces.importing.series import Series, Timeline
 from coldaisle.traces.importing.states import coded, find_states
 from coldaisle.traces.units import CODE, Conversion, conversion, spelling
@@ -60,69 +58,14 @@ class Point:
             self.parts[-1].log.table.note(
                 "differs from another file where they overlap; the later file's values are kept"
             )
-        return first._replace(time=timeline.stamps, values=values)
+        end = max(pieces, key=lambda piece: piece.time.max(initial=-np.inf)).end
+        return first._replace(time=timeline.stamps, values=values, end=end)
 
     def release(self) -> None:
         """Free the scratch space of a point that has been written."""
         for part in self.parts:
             part.values.release()
             part.kinds.release()
-
-
-def gather(parts: list[Part]) -> list[Point]:
-    """Parts of one name are one point, as in monthly files, unless they give other values for the same time."""
-    by_source: dict[str, list[Part]] = {}
-    for part in parts:
-        by_source.setdefault(part.source.casefold(), []).append(part)
-    points = []
-    for group in by_source.values():
-        source, name = group[0].source, group[0].name
-        if len(group) == 1 or not _clash(group):
-            points.append(Point(source, name, group))
-            continue
-        group[-1].log.table.note("has points whose names are used twice for the same times; they are kept apart")
-        points += [
-            Point(f"{label}: {source}", f"{label} {name}", [part])
-            for label, part in zip(_labels(group), group, strict=True)
-        ]
-    if len(points) > MAX_POINTS:
-        raise InputError(
-            f"the files have {len(points):,} points, over the limit of {MAX_POINTS:,}; import fewer at once"
-        )
-    return points
-
-
-def _labels(group: list[Part]) -> list[str]:
-    """The shortest description of where each part comes from that tells them all apart."""
-    tables = [(part.log.table, Path(part.log.table.name), f"column {part.column.index + 1}") for part in group]
-    choices = (
-        [table.label for table, _, _ in tables if table.label != group[0].source],
-        [column for _, _, column in tables if len({table.name for table, _, _ in tables}) == 1],
-        [path.resolve().parent.name for _, path, _ in tables],
-        [path.name for _, path, _ in tables],
-    )
-    fallback = [f"{table.name} {column}" for table, _, column in tables]
-    return next((labels for labels in choices if len(set(labels)) == len(group)), fallback)
-
-
-def _clash(group: list[Part]) -> bool:
-    spans = [(stamps[0], stamps[-1], part) for part in group if len(stamps := part.timeline().stamps)]
-    for (start, end, one), (next_start, next_end, other) in pairwise(sorted(spans, key=lambda span: span[:2])):
-        overlap = min(end, next_end) - next_start
-        if overlap < 0 or overlap < min(end - start, next_end - next_start) / 2:
-            continue
-        (time, values), (other_time, other_values) = _raw(one), _raw(other)
-        _, rows, other_rows = np.intersect1d(time, other_time, assume_unique=True, return_indices=True)
-        agree = np.isclose(values[rows], other_values[other_rows])
-        if len(values) and len(other_values) and (not len(agree) or agree.mean() < 0.95):
-            return True
-    return False
-
-
-def _raw(part: Part) -> tuple[np.ndarray, np.ndarray]:
-    timeline = part.timeline()
-    values, _ = timeline.arrange(part.values.load(part.count))
-    return timeline.stamps[np.isfinite(values)], values[np.isfinite(values)]
 
 
 def unique_names(points: list[Point], taken: set[str]) -> list[str]:
@@ -149,7 +92,9 @@ def _load(part: Part, source: str, entry: Entry, states: Mapping[str, float]) ->
     else:
         units = _units(part, source, values) if part.kinds else {part.unit: None}
     if entry.valid:
-        values[(values < entry.valid[0]) | (values > entry.valid[1])] = LOST
+        _discard(part, source, values, outside(values, *entry.valid), "outside the map's valid range")
+    elif not states and (codes := error_codes(values)) is not None:
+        _discard(part, source, values, codes, "that look like a logger's error code")
     if entry.unit is not None:
         units = {entry.unit: None}
     found = {}
@@ -162,6 +107,8 @@ def _load(part: Part, source: str, entry: Entry, states: Mapping[str, float]) ->
         found[unit] = stated
     if len(found) > 1:
         raise _unit_error(part, source, "mixes the units '{}' and '{}'".format(*found.values()))
+    if "°C" in found and not entry.valid and np.fmin.reduce(values, initial=0) < ABSOLUTE_ZERO:
+        _discard(part, source, values, values < ABSOLUTE_ZERO, "below absolute zero")
 
     timeline = part.timeline()
     arranged, replaced = timeline.arrange(values)
@@ -176,7 +123,18 @@ def _load(part: Part, source: str, entry: Entry, states: Mapping[str, float]) ->
     if replaced:
         remedy = "" if timeline.ordered else ". Pass --timezone if the clocks went back"
         table.note(f"some times repeat with other values, of which the last is kept{remedy}")
-    return Series(timeline.stamps, arranged, next(iter(found)), ", ".join(units))
+    return Series(timeline.stamps, arranged, next(iter(found)), ", ".join(units), part.log.end)
+
+
+def _discard(part: Part, source: str, values: np.ndarray, rows: np.ndarray, reason: str) -> None:
+    """Mark the readings in `rows` as missing, and say so."""
+    if rows.any():
+        first = int(rows.argmax())
+        part.log.table.note(
+            f"'{source}' has {np.count_nonzero(rows):,} reading(s) {reason}, which count as missing, "
+            f"such as {values[first]:g} in row {part.row_number(first)}"
+        )
+        values[rows] = LOST
 
 
 def _units(part: Part, source: str, values: np.ndarray) -> dict[str, np.ndarray | None]:
@@ -190,6 +148,10 @@ def _units(part: Part, source: str, values: np.ndarray) -> dict[str, np.ndarray 
     strays = [
         kind for kind in stated if not is_unit(names[kind]) and (kind != usual or 2 * counts[kind] <= counts.sum())
     ]
+    # One "5 kW" among bare numbers does not give them a unit, unless it heads the column.
+    leading = kinds[np.isfinite(values).argmax()]
+    if not part.unit and 5 * counts[stated].sum() < counts[BARE]:
+        strays += [kind for kind in stated if kind != leading and kind not in strays]
     # "Off" in a column of temperatures is not 0 degrees.
     if counts[STATE] and not np.isin(values[np.isfinite(values)], (0, 1)).all():
         strays.append(STATE)

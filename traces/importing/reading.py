@@ -19,7 +19,7 @@ from coldaisle.traces.importing.cells import (
     tidy,
     unreadable,
 )
-from coldaisle.traces.importing.clock import Clock, NumberClock, TextClock
+from coldaisle.traces.importing.clock import Clock, NumberClock, TimeColumn
 from coldaisle.traces.importing.headers import bare_unit, is_generic, split_unit, words
 from coldaisle.traces.importing.joining import joined
 from coldaisle.traces.importing.layout import cell, find_layout, spread
@@ -28,6 +28,7 @@ from coldaisle.traces.importing.report import Dropped, Notes, TableReport
 from coldaisle.traces.importing.roles import Track, Value, find_tracks
 from coldaisle.traces.importing.series import Timeline
 from coldaisle.traces.importing.spool import Spool, Spooled
+from coldaisle.traces.importing.stamps import TextClock
 from coldaisle.traces.importing.tables import Block, Table
 from coldaisle.traces.stored import MAX_ROWS
 
@@ -50,6 +51,11 @@ class Part:
     def timeline(self) -> Timeline:
         return self.log.timeline if self.rows is None else Timeline(self.log.time[self.rows.load(self.count)])
 
+    def row_number(self, index: int) -> int:
+        """The row of its table, from 1, that holds one of its readings."""
+        row = index if self.rows is None else int(self.rows.load(self.count)[index])
+        return self.log.table.layout.start + row + 1
+
 
 class TableLog:
     """A table that has been read. Its times are settled later, by `resolve`, as other files may help with that."""
@@ -57,7 +63,7 @@ class TableLog:
     def __init__(self, table: Table, options: Options, spool: Spool, notes: Notes) -> None:
         self.name, self.label, self.spool = table.name, table.label, spool
         self.note = partial(notes.add, table.name)
-        self.is_sheet = not table.separator
+        self.is_sheet, from_1904 = not table.separator, table.from_1904
         table = table if options.time_column else joined(table, self.note)
         self.layout = layout = find_layout(table, options.time_column)
         tracks = find_tracks(table, layout, options)
@@ -65,8 +71,9 @@ class TableLog:
         columns = [value.index for track in tracks for value in track.values]
         columns += [track.times[0] for track in tracks if track.numeric]
         cells = (cell(row, column) for row in sample for column in columns)
-        self.numbers = Numbers(cells, options.decimal, table.separator)
-        self.tracks = [TrackLog(self, track, options) for track in tracks]
+        shared_rows = [value.index for track in tracks if track.width > 1 for value in track.values]
+        self.numbers = Numbers(cells, options.decimal, table.separator, shared_rows)
+        self.tracks = [TrackLog(self, track, options, from_1904) for track in tracks]
         kind = "side by side" if len(tracks) > 1 else "long" if tracks[0].points else "wide"
         self.report = TableReport(table.name, kind, None if layout.header is None else layout.header + 1)
         self._header = [words(text) for text in table.head[layout.header]] if layout.header is not None else []
@@ -126,9 +133,10 @@ def _filled(column: pa.Array) -> np.ndarray:
 class TrackLog:
     """The parts that share one time column of a table."""
 
-    def __init__(self, table: TableLog, track: Track, options: Options) -> None:
+    def __init__(self, table: TableLog, track: Track, options: Options, from_1904: bool) -> None:
         self.table, self.track = table, track
-        shared = (table.name, track.header, table.layout.start, options, table.note)
+        column = TimeColumn(table.name, track.header, table.layout.start, table.is_sheet, from_1904)
+        shared = (column, options, table.note)
         self.clock: Clock = NumberClock(*shared, table.numbers) if track.numeric else TextClock(*shared)
         self.time = np.zeros(0)
         self._timed: list[np.ndarray] = []
@@ -165,10 +173,11 @@ class TrackLog:
         self, value: Value, block: Block, timed: np.ndarray, first: int
     ) -> tuple[np.ndarray, np.ndarray | None]:
         numbers, cells = self.table.numbers, block.columns[value.index]
-        if cells.type == pa.string() and not timed.all():
+        blanked = len(timed) - int(np.count_nonzero(timed))
+        if cells.type == pa.string() and blanked:
             cells = pc.if_else(timed, cells, "")  # a footer says nothing about how the numbers are written
         try:
-            values, kinds = numbers.read(value.index, cells)
+            values, kinds = numbers.read(value.index, cells, blanked)
         except AmbiguousNumberError as error:
             text, index = error.args
             raise InputError(
@@ -188,9 +197,11 @@ class TrackLog:
         if not self.track.points:
             yield self._point(()), slice(None)
             return
-        names = pc.binary_join_element_wise(*(block.columns[index] for index in self.track.points), "\x1f")
+        columns = (block.columns[index] for index in self.track.points + self.track.tags)
+        names = pc.binary_join_element_wise(*columns, "\x1f")
         encoded = names.filter(timed).dictionary_encode()
-        keys = [tuple(map(tidy, text.split("\x1f"))) for text in encoded.dictionary.to_pylist()]
+        splits = len(self.track.points + self.track.tags) - 1
+        keys = [tuple(map(tidy, text.split("\x1f", splits))) for text in encoded.dictionary.to_pylist()]
         points = np.full(len(timed), -1, np.int32)
         points[timed] = np.array([self._point(key) for key in keys], np.int32)[encoded.indices.to_numpy()]
         self._point_of_row.append(points)
@@ -236,11 +247,16 @@ class TrackLog:
     def timeline(self) -> Timeline:
         return Timeline(self.time)
 
+    @cached_property
+    def end(self) -> float | None:
+        """Its last time, if it has several points, so that its rows go on while one of them is silent."""
+        return float(np.fmax.reduce(self.time)) if len(self._points) * self.track.width > 1 else None
+
     def parts(self) -> Iterator[Part]:
         """Its parts, each named after its column, its rows' point, or failing both, its file."""
         named = [value for value in self.track.values if value.source]
         alone = len(self.table.tracks) == 1 and sum(is_generic(value.name) for value in named or self.track.values) == 1
-        for key, point in self._points.items():
+        for key, point in zip(self._short_keys(), self._points.values(), strict=True):
             source, name = _point_names(key if self.track.headed_points or len(self._points) > 1 else ())
             name, unit = split_unit(name, suffix=False)
             for part in self._parts[point]:
@@ -256,6 +272,14 @@ class TrackLog:
                 elif len(self._points) > 1:
                     part.source, part.name = f"{source}: {value.source}", f"{name} {value.name}"
                 yield part
+
+    def _short_keys(self) -> list[tuple[str, ...]]:
+        """Each point's key, without those of the tags that are not needed to tell the points apart."""
+        keys, needed = list(self._points), len(self.track.points)
+        if len({key[:needed] for key in keys}) == len(keys):
+            return [key[:needed] for key in keys]
+        kept = [place for place, texts in enumerate(zip(*keys, strict=True)) if place < needed or len(set(texts)) > 1]
+        return [tuple(key[place] for place in kept) for key in keys]
 
 
 def _point_names(key: tuple[str, ...]) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """What an import understood."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -79,3 +80,9 @@ class Notes:
 def listed(names: list[str], most: int) -> str:
     """The first few of `names`, and how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def one_line(message: str) -> str:
+    """A message that quotes a file, without the file's line breaks, and without the middle if it is very long."""
+    message = re.sub(r"[\r\n]+", " ", message)
+    return message if len(message) < 900 else f"{message[:600]} ... {message[-290:]}"

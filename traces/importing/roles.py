@@ -1,15 +1,15 @@
 """What each column of a table is for: time, point name, value, unit or status."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import pairwise
 
 from coldaisle.traces.errors import InputError
-from coldaisle.traces.importing.cells import is_number, is_reading, is_status, is_unit
-from coldaisle.traces.importing.dates import DAY_NUMBER, NO_DAY, read_day, stamp_kind
-from coldaisle.traces.importing.headers import is_generic, letters_are_labels, names_time, split_unit, words
+from coldaisle.traces.importing.cells import is_number, is_status, is_unit
+from coldaisle.traces.importing.columns import Column
+from coldaisle.traces.importing.dates import NO_DAY, read_day, stamp_kind
+from coldaisle.traces.importing.headers import is_generic, letters_are_labels, split_unit, words
+from coldaisle.traces.importing.keys import descriptions, is_counter, names_points, point_columns
 from coldaisle.traces.importing.layout import Layout, cell, spread
 from coldaisle.traces.importing.options import Options
 from coldaisle.traces.importing.tables import Table
@@ -19,22 +19,17 @@ _STATUS = re.compile(
     r"(.*?) ?\b((trend |data |value )?(status|quality|flags?|reliability|qualität)( flags?| code)?)( \d+)?"
 )
 _UNIT = re.compile(r"(.* )?(units?|uom|einheit|unité|unidad)( of measure(ment)?)?( \d+)?")
-_POINT = re.compile(
-    r"((point|name|tag|object|path|reference|ref|sensor|device|equipment|equip|id|metric|parameter|variable|channel"
-    r"|signal|source|measurement|field|trend|log|history|item|series|key|asset|unit|ahu|crah|crac|full|display|type"
-    r"|data|datenpunkt|punkt|objekt|number|no) ?)+"
-)
-_REMARK = re.compile(r"note|comment|remark|message|event|mode|state|status|flag|alarm|user|kommentar|bemerkung")
 
 
 @dataclass
 class Value:
-    """A column of readings. `name` is its header without the unit."""
+    """A column of readings. `name` is its header without the unit. A `counter` numbers the rows or the points."""
 
     index: int
     source: str
     name: str
     unit: str
+    counter: bool = False
     statuses: list[int] = field(default_factory=list)
     unit_column: int | None = None
 
@@ -49,49 +44,13 @@ class Track:
     values: list[Value] = field(default_factory=list)
     points: list[int] = field(default_factory=list)
     headed_points: bool = False  # whether a header says that the `points` columns name points
+    tags: list[int] = field(default_factory=list)  # further columns that may tell points apart, later in the table
     has_text: bool = False
 
-
-@dataclass
-class _Column:
-    index: int
-    header: str
-    cells: list[str]  # a sample of its filled cells
-
-    @cached_property
-    def words(self) -> str:
-        return words(self.header)
-
-    @cached_property
-    def is_text(self) -> bool:
-        readings = (text for text in self.cells if is_reading(text))
-        return bool(self.cells) and not any(count * 10 >= len(self.cells) for count, _ in enumerate(readings, 1))
-
-    @cached_property
-    def stamps(self) -> str | None:
-        """Its kind of stamps, where a date at midnight in every row is just a date."""
-        kinds = Counter(map(stamp_kind, spread(self.cells, 12)))
-        if 2 * kinds[None] >= kinds.total():
-            return None
-        if kinds["full"] and not all(re.search(r"[ T]0?0:00(:00)?$|12:00(:00)? AM$", text) for text in self.cells):
-            return "full"
-        return "clock" if kinds["clock"] > kinds["full"] + kinds["date"] else "date"
-
-    @cached_property
-    def holds_days(self) -> bool:
-        """Whether it holds dates without times: as text, as spreadsheet serials, or like 20250131."""
-        if self.stamps or not (self.cells and names_time(self.header)):
-            return self.stamps == "date"
-        return DAY_NUMBER.fullmatch(self.cells[0]) is not None
-
-    @cached_property
-    def is_time(self) -> bool:
-        """Whether it says when: a column of stamps, or of serial or Unix times under a fitting header."""
-        if self.stamps or not (self.cells and names_time(self.header)):
-            return self.stamps is not None
-        if re.search("excel|serial|unix|epoch|stamp", self.words):
-            return True
-        return re.fullmatch(r"[3-7]\d{4}[.,]\d{4,}|1\d{9}(\d{3})*([.,]\d+)?", max(self.cells, key=len)) is not None
+    @property
+    def width(self) -> int:
+        """How many of its columns hold readings."""
+        return sum(not value.counter for value in self.values)
 
 
 def find_tracks(table: Table, layout: Layout, options: Options) -> list[Track]:
@@ -99,7 +58,7 @@ def find_tracks(table: Table, layout: Layout, options: Options) -> list[Track]:
     body = [row for row in table.head[layout.start :] if cell(row, layout.time)]
     sample = [row for row in spread(body, 90) if stamp_kind(row[layout.time]) or is_number(row[layout.time])]
     columns = [
-        _Column(index, name, [text for row in sample if (text := cell(row, index))])
+        Column(index, name, [text for row in sample if (text := cell(row, index))])
         for index, name in enumerate(layout.names)
     ]
     if layout.time >= len(columns):
@@ -114,13 +73,20 @@ def find_tracks(table: Table, layout: Layout, options: Options) -> list[Track]:
         units = [column for column in rest if _is_unit_column(column)]
         taken = {column.index for column in statuses + units}
         rest = [column for column in rest if column.index not in taken]
-        track.points = _point_columns(table, rest, track, body, options.point_column)
-        track.headed_points = any(_POINT.fullmatch(columns[index].words) for index in track.points)
+        counters = [column for column in rest if is_counter(column, track.times, body)]
+        others = rest if options.point_column else [column for column in rest if column not in counters]
+        track.points = point_columns(table, others, track.times, body, options.point_column)
+        if track.points:
+            tags, numbers = descriptions(others, track.points, layout.time, body)
+            track.tags = [column.index for column in tags if not options.point_column]
+            counters += numbers
+        track.headed_points = any(names_points(columns[index]) for index in track.points)
         for column in rest:
-            if column.index not in track.points:
+            if column.index not in track.points + track.tags:
                 name, unit = split_unit(column.header, letters, suffix=not layout.keyed)
                 stated = layout.units[column.index].strip("-")
-                track.values.append(Value(column.index, column.header, name, unit if is_unit(unit) else stated or unit))
+                unit = unit if is_unit(unit) else stated or unit
+                track.values.append(Value(column.index, column.header, name, unit, column in counters and not unit))
                 track.has_text |= column.is_text and len(column.cells) == len(sample)
         for column in statuses:
             for value in _described_by(column, statuses, track.values):
@@ -132,7 +98,7 @@ def find_tracks(table: Table, layout: Layout, options: Options) -> list[Track]:
     return tracks
 
 
-def _side_by_side(columns: list[_Column], time: int) -> list[list[_Column]]:
+def _side_by_side(columns: list[Column], time: int) -> list[list[Column]]:
     """The columns in groups that each begin with their own times, if the table is made of such groups."""
     first = columns[time]
     timed = [column.is_time or (column.words == first.words != "") or column is first for column in columns]
@@ -146,10 +112,13 @@ def _side_by_side(columns: list[_Column], time: int) -> list[list[_Column]]:
     return groups if valued and (len(sizes) == 1 or len(titles) == 1) else [columns]
 
 
-def _timed(group: list[_Column], layout: Layout, options: Options) -> Track:
+def _timed(group: list[Column], layout: Layout, options: Options) -> Track:
     """A track with the column or columns that give its time. Of several, one in UTC is the surest."""
     anchor = next((column for column in group if column.index == layout.time), group[0])
     full = [column for column in group if column.stamps == "full"]
+    if len(full) > 1 and not options.time_column:  # the start and end of a query are the same in many rows
+        variety = max(len(set(column.cells)) for column in full)
+        full = [column for column in full if 2 * len(set(column.cells)) > variety and not _bounds_query(column)] or full
     dates = [column for column in group if column.holds_days]
     clocks = [column for column in group if column.stamps == "clock"]
     # A column of durations looks like times of day, but repeats itself.
@@ -172,14 +141,18 @@ def _timed(group: list[_Column], layout: Layout, options: Options) -> Track:
     return Track([column.index for column in chosen], header, numeric)
 
 
-def _qualifies_time(column: _Column) -> bool:
+def _bounds_query(column: Column) -> bool:
+    return column.header in ("_start", "_stop")
+
+
+def _qualifies_time(column: Column) -> bool:
     """Whether a column holds only AM and PM, or only time zones."""
     if re.fullmatch("time ?zone|tz|utc offset|zeitzone", column.words):
         return bool(column.cells) and all(map(is_zone, column.cells))
     return bool(column.cells) and all(text.lower() in ("am", "pm") for text in column.cells)
 
 
-def _is_status(column: _Column, others: list[_Column]) -> bool:
+def _is_status(column: Column, others: list[Column]) -> bool:
     """Whether a column gives the quality of values. A "Fan Status" that says Fault is a point of its own."""
     if column.cells and all(text.startswith("{") for text in column.cells):
         return True
@@ -192,11 +165,11 @@ def _is_status(column: _Column, others: list[_Column]) -> bool:
     return bool(owners) and bool(column.cells)
 
 
-def _is_unit_column(column: _Column) -> bool:
+def _is_unit_column(column: Column) -> bool:
     return _UNIT.fullmatch(column.words) is not None and (not column.cells or any(map(is_unit, column.cells)))
 
 
-def _described_by(column: _Column, peers: list[_Column], values: list[Value]) -> list[Value]:
+def _described_by(column: Column, peers: list[Column], values: list[Value]) -> list[Value]:
     """The values that a status or unit column is about: the one it names, the one before it, or all of them."""
     named = [value for value in values if value.name and column.words.startswith(words(value.name) + " ")]
     if named:
@@ -209,46 +182,3 @@ def _described_by(column: _Column, peers: list[_Column], values: list[Value]) ->
         return following[:1] if leads else [value for value in values if value.index < column.index][-1:]
     generic = [value for value in values if value.source and is_generic(value.name)]
     return generic or values
-
-
-def _point_columns(
-    table: Table, rest: list[_Column], track: Track, body: list[list[str]], wanted: str | None
-) -> list[int]:
-    """The columns that say which point a row belongs to, which make the table a long one."""
-    if wanted is not None:
-        found = [column.index for column in rest if column.words == words(wanted)]
-        if not found:
-            headers = ", ".join(column.header for column in rest[:20])
-            raise InputError(f"{table.name}: has no column '{wanted}' for --point-column. Choose from: {headers}")
-        return found
-    generic = any(column.header and is_generic(split_unit(column.header)[0]) for column in rest)
-    candidates = [
-        column
-        for column in rest
-        if (column.is_text and not is_generic(column.header or "-"))
-        or (_POINT.fullmatch(column.words) and re.search("(id|number|no)$|^(point|sensor|tag|channel)$", column.words))
-    ]
-    if not candidates or len(rest) < 2:
-        return []
-    rows = [row for row in body if len(row) > track.times[0]][:5000]
-    stamps = [tuple(cell(row, index) for index in track.times) for row in rows]
-    distinct = len(set(stamps))
-    named, telling = [], []
-    for column in candidates:
-        texts = [cell(row, column.index) for row in rows]
-        count = len(set(texts))
-        if count == len(texts) > 20 and distinct > 1:
-            continue  # a record number
-        separates = len(set(zip(stamps, texts, strict=True))) - distinct > len(rows) / 10
-        alternates = sum(one != other for one, other in pairwise(texts)) > len(rows) / 3
-        if _POINT.fullmatch(column.words):
-            if generic or separates or (column.is_text and (count == 1 or alternates or len(rest) == 2)):
-                named.append(column.index)
-        elif 10 * texts.count("") < len(texts) and (
-            separates or (generic and count < len(texts) and not _REMARK.search(column.words))
-        ):
-            telling.append(column.index)
-    if not named:
-        return telling
-    known = {(stamp, *(cell(row, index) for index in named)) for stamp, row in zip(stamps, rows, strict=True)}
-    return named if 10 * len(known) > 9 * len(rows) else sorted(named + telling)

@@ -1,17 +1,12 @@
-"""One point's readings in time order, and how it was logged: at what period, with what gaps, or only on change."""
+"""One point's readings in time order."""
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from coldaisle.traces.importing.cells import LOST
-from coldaisle.traces.units import CODE
 from coldaisle.traces.zones import newest_first
-
-GAP_PERIODS = 1.5  # a step of more periods than this is a gap
-SLOWEST_POLL = 3600  # seconds
 
 
 class Timeline:
@@ -44,71 +39,13 @@ class Timeline:
 
 
 class Series(NamedTuple):
-    """Readings in `unit` at ascending times. NaN is no reading, and infinity one that is known to be missing."""
+    """Readings in `unit` at ascending times. NaN is no reading, and infinity one that is known to be missing.
+
+    `end` is the last time of its tables, or None if they hold nothing else and so end with its last reading.
+    """
 
     time: np.ndarray
     values: np.ndarray
     unit: str
     stated_unit: str
-
-
-class Profile(NamedTuple):
-    """How a point was logged. `on_off` points take only 0 and 1, or codes; `held` ones are logged on change."""
-
-    readings: int
-    missing: int
-    low: float
-    high: float
-    period: float
-    gaps: int
-    on_off: bool
-    held: bool
-
-
-def polling_period(points: Iterable[tuple[float, bool]]) -> float:
-    """The usual period among points, each given with whether it is held instead; NaN if none is polled."""
-    periods = [period for period, held in points if not held and period > 0]
-    return float(np.median(periods)) if periods else math.nan
-
-
-def count_gaps(time: np.ndarray, period: float) -> int:
-    """How many steps in `time` are too long for `period`."""
-    return int(np.count_nonzero(np.diff(time) > GAP_PERIODS * period))
-
-
-def spacing(time: np.ndarray) -> tuple[float, bool]:
-    """The usual step in `time`, and whether the steps are regular enough to call it a period."""
-    if len(time) < 2:
-        return math.nan, True
-    stride = len(time) // 4000 | 1  # odd, so that it misses neither of two alternating steps
-    sample = np.sort(time[1::stride] - time[:-1:stride])
-    period = float(sample[(len(sample) - 1) // 2])
-    regular = np.mean(np.abs(sample - period) <= max(0.1 * period, min(2, 0.4 * period))) > 0.4
-    return period, bool(regular) or len(time) < 4
-
-
-def _is_scheduled(values: np.ndarray, period: float, on_off: bool, sparse: bool) -> bool:
-    """Whether a point with regular steps is logged on change all the same: by a schedule, or once a day besides."""
-    if not (on_off or sparse):
-        return False
-    changes = np.count_nonzero(values[1:] != values[:-1]) / (len(values) - 1) if len(values) > 1 else float(on_off)
-    if on_off:
-        return bool(period > SLOWEST_POLL or (sparse and changes >= 0.5))
-    return bool(period > SLOWEST_POLL and changes < 0.7)
-
-
-def profile(series: Series, hold: bool | None) -> Profile:
-    """Look at a point's readings. `hold` is the map's word on whether it is a change-of-value point."""
-    known = np.isfinite(series.values)
-    complete = bool(known.all())
-    values = series.values if complete else series.values[known]
-    time = series.time if complete else series.time[~np.isnan(series.values)]
-    if not len(values):
-        return Profile(0, len(time), math.nan, math.nan, math.nan, 0, False, False)
-    period, regular = spacing(time)
-    low, high = float(values.min()), float(values.max())
-    on_off = series.unit == CODE or ({low, high} <= {0, 1} and bool(np.all((values == 0) | (values == 1))))
-    if hold is None:
-        hold = not regular or _is_scheduled(values, period, on_off, len(time) <= len(series.time) / 2)
-    gaps = 0 if hold else count_gaps(time, period)
-    return Profile(len(values), len(time) - len(values), low, high, period, gaps, on_off, hold)
+    end: float | None

@@ -29,9 +29,16 @@ class Assignment:
 
 
 def assign(points: list[Point], point_map: PointMap, origin: str) -> list[Assignment]:
-    """Place every point that the map does not skip. `origin` names the map in errors."""
+    """Place every point that the map does not skip, and the counters that it lists. `origin` names it in errors."""
     entries = _entries(points, point_map, origin)
-    assignments = [Assignment(point, entry) for point, entry in zip(points, entries, strict=True) if not entry.skip]
+    assignments = []
+    for point, entry in zip(points, entries, strict=True):
+        if entry is None and all(part.column.counter for part in point.parts):
+            column = point.parts[0].column
+            title = f"'{column.source}'" if column.source else f"column {column.index + 1}"
+            point.parts[0].log.table.note(f"{title} only numbers the rows or the points, and is left out")
+        elif entry is None or not entry.skip:
+            assignments.append(Assignment(point, entry or Entry()))
     mapped = {item.entry.signal for item in assignments}
     widths: dict[str, int] = {}
     for item in assignments:
@@ -53,9 +60,9 @@ def assign(points: list[Point], point_map: PointMap, origin: str) -> list[Assign
     return assignments
 
 
-def _entries(points: list[Point], point_map: PointMap, origin: str) -> list[Entry]:
-    """Each point's entry. A key is a point's source, or else the signal name that it gets without a map."""
-    entries = [Entry()] * len(points)
+def _entries(points: list[Point], point_map: PointMap, origin: str) -> list[Entry | None]:
+    """Each point's entry, if any. A key is a point's source, or else the signal name that it gets without a map."""
+    entries: list[Entry | None] = [None] * len(points)
     if not point_map.points:
         return entries
     known = {name: index for index, name in enumerate(unique_names(points, set()))}

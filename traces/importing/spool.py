@@ -45,7 +45,7 @@ class Spool:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._files: list[_Scratch] = []
         self._arrays = 0
 
@@ -54,7 +54,7 @@ class Spool:
         number = self._arrays // ARRAYS_IN_TURN % FILES
         self._arrays += 1
         if number == len(self._files):
-            self._files.append(_Scratch(self._folder))
+            self._files.append(_Scratch(self.folder))
         self._files[number].users += 1
         return self._files[number]
 

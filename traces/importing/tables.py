@@ -23,13 +23,14 @@ class Block(NamedTuple):
 class Table(Protocol):
     """A grid of cells. `name` places it in messages; `label` names a point that has no other name.
 
-    `separator` is empty for a worksheet.
+    `separator` is empty for a worksheet. `from_1904` says that its serial dates count from 1904 rather than 1900.
     """
 
     name: str
     label: str
     head: list[Row]
     separator: str
+    from_1904: bool
 
     def blocks(self, start: int, width: int, numbers: Numbers) -> Iterator[Block]:
         """All rows from `start`, cut or padded to `width`. Columns in `numbers.plain` may come as floats."""

@@ -4,23 +4,22 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import numpy as np
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from coldaisle.traces.errors import InputError
+from coldaisle.traces.importing.archive import unpacked
 from coldaisle.traces.importing.cells import Numbers
 from coldaisle.traces.importing.tables import HEAD_ROWS, Block, Row, Table, text_block
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-MAX_WORKBOOK_BYTES = 1_500_000_000
-MAX_SHEET_CELLS = 60_000_000
 BLOCK_CELLS = 500_000
-CELL_BYTES, BYTES_PER_UNPACKED = 32, 3  # what reading a sheet takes, for its rectangle and for its XML
 
 
 @dataclass
@@ -31,6 +30,7 @@ class SheetTable:
     label: str
     head: list[Row]
     sheet: CalamineSheet
+    from_1904: bool
     separator: str = ""
 
     def blocks(self, start: int, width: int, numbers: Numbers) -> Iterator[Block]:
@@ -39,11 +39,13 @@ class SheetTable:
             yield text_block(batch, width)
 
 
-def sheets(path: Path, wanted: str | None) -> Iterator[Table]:
-    """The sheets of a workbook that are not empty, or only the one called `wanted`."""
+def sheets(path: Path, wanted: str | None, scratch: Path) -> Iterator[Table]:
+    """The sheets of a workbook that are not empty, or only the one called `wanted`. `scratch` is a folder to use."""
     try:
-        _check_workbook_size(path)
-        with CalamineWorkbook.from_path(path) as book:
+        with ExitStack() as stack:
+            folder = stack.enter_context(TemporaryDirectory(prefix=".coldaisle-", dir=scratch))
+            copy, from_1904 = unpacked(path, Path(folder))
+            book = stack.enter_context(CalamineWorkbook.from_path(copy))
             titles = [title for title in book.sheet_names if wanted is None or title.casefold() == wanted.casefold()]
             if not titles:
                 raise InputError(f"{path}: has no sheet '{wanted}'. Choose from: {', '.join(book.sheet_names)}")
@@ -52,30 +54,11 @@ def sheets(path: Path, wanted: str | None) -> Iterator[Table]:
                 if sheet.start is not None:
                     head = list(islice(_sheet_rows(sheet), min(HEAD_ROWS, max(200, BLOCK_CELLS // 2 // sheet.width))))
                     unnamed = len(book.sheet_names) == 1 or re.fullmatch(r"(?i)(sheet|tabelle|data) ?1?", title)
-                    yield SheetTable(f"{path}, sheet '{title}'", path.stem if unnamed else title, head, sheet)
+                    yield SheetTable(
+                        f"{path}, sheet '{title}'", path.stem if unnamed else title, head, sheet, from_1904
+                    )
     except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
         raise InputError(f"{path}: cannot be read as a workbook ({error}); save it again, as xlsx or CSV") from None
-
-
-def _check_workbook_size(path: Path) -> None:
-    """Sheets are unpacked in memory, as a full rectangle, so their size has to be known first."""
-    if not zipfile.is_zipfile(path):
-        return
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
-            raise InputError(f"{path}: unpacks to over the limit of {MAX_WORKBOOK_BYTES / 1e9} GB; save it as CSV")
-        for member in archive.infolist():
-            with archive.open(member) as part:
-                corner, cells = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"', part.read(4096)), 0
-            if corner:
-                columns = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(corner[1])))
-                if (cells := columns * int(corner[2])) > MAX_SHEET_CELLS:
-                    raise InputError(
-                        f"{path}: a sheet reaches cell {(corner[1] + corner[2]).decode()}, over the limit of "
-                        f"{MAX_SHEET_CELLS:,} cells; delete its unused rows and columns, or save it as CSV"
-                    )
-            # Calamine ends the process if it is refused memory, where NumPy raises an error. No page is touched.
-            np.empty(CELL_BYTES * cells + BYTES_PER_UNPACKED * member.file_size, np.uint8)
 
 
 def _sheet_rows(sheet: CalamineSheet) -> Iterator[Row]:

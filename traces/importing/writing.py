@@ -12,7 +12,8 @@ from coldaisle.traces.importing.mapping import toml_string
 from coldaisle.traces.importing.options import MAX_VALUES, Options
 from coldaisle.traces.importing.report import PointReport
 from coldaisle.traces.importing.resample import Resampler
-from coldaisle.traces.importing.series import Profile, Series, profile
+from coldaisle.traces.importing.sampling import Profile, profile
+from coldaisle.traces.importing.series import Series
 from coldaisle.traces.importing.signals import Assignment, group_median
 from coldaisle.traces.store import TraceWriter
 from coldaisle.traces.trace import FLOOR_UNITS
@@ -22,7 +23,7 @@ class SignalWriter:
     """Writes the signals of a log that has rows at `stamps`. `time` is the trace's time axis."""
 
     def __init__(self, assignments: list[Assignment], stamps: np.ndarray, options: Options, origin: str) -> None:
-        self._origin = origin
+        self._origin, self._stamps = origin, stamps
         self._resample = None
         if options.period is not None:
             profiles = [self._load(item)[1] for item in assignments]
@@ -74,7 +75,7 @@ class SignalWriter:
 
     def _load(self, item: Assignment) -> tuple[Series, Profile]:
         series = item.point.load(item.entry)
-        return series, profile(series, item.entry.hold)
+        return series, profile(series, item.point.name, self._stamps, item.entry.hold)
 
     def _column(self, item: Assignment) -> np.ndarray:
         series, found = self._load(item)
