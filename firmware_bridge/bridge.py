@@ -63,6 +63,7 @@ class Bridge:
         self._safe = np.repeat(np.array(safe_command, float)[:, None], ahus, axis=1)
         self._least = np.array(least_cooling, float)[:, None]
         self._patience = patience
+        self._reported = self._mask(False)  # as switched, by the latest read
         self._events: deque[tuple[str, int, str]] = deque(maxlen=MOST_EVENTS)
         self._poller = Poller(self._layout, self._report, period / 2)
         self._drivers = [
@@ -147,6 +148,11 @@ class Bridge:
         with self._feeder.hold(seconds, renew=True):
             yield
 
+    def switched_unreported(self) -> np.ndarray:
+        """bool [M]: the AHUs that an operator has switched since the latest `read`. Leaving takes a last look."""
+        unswitched = self._without(self._mask(True), [driver for driver in self._drivers if driver.switched])
+        return ~unswitched & ~self._reported
+
     def events(self) -> list[tuple[str, int, str]]:
         """What happened since the last call, as (kind, AHU from 0, message)."""
         return [self._events.popleft() for _ in range(len(self._events))]
@@ -204,6 +210,7 @@ class Bridge:
         readings = assemble(self._poller, self._drivers, plant)
         for driver in self._drivers:
             driver.disturbed = False
+        self._reported = self._mask(readings.switched)
         return readings
 
     def _observe(self, asked_at: float, drivers: list[Driver] | None = None) -> list[Driver]:
@@ -263,6 +270,13 @@ class Bridge:
     async def _hand_back(self, mask: np.ndarray, insist: bool, plant: bool) -> np.ndarray:
         safe = {self._plant: self._normal_water} if plant and self._plant else {}
         safe |= self._encode_alone(self._safe, mask)
+
+        async def last_look(driver: Driver) -> bool:
+            sound = driver.answering and perf_counter() > driver.channel.hurry_until
+            return sound and driver.profile.hands_back and await driver.glance()
+
+        if insist:  # afterwards, an operator's take-back would look like our hand-back
+            await for_each(safe, last_look)
         for driver in safe:
             driver.release()
 

@@ -76,10 +76,11 @@ class Driver:
         return self._lapsed
 
     async def attend(self) -> bool:
+        """Find out why it has strayed, and put that right unless an operator did it. Returns whether it answered."""
         async with self.busy:
             with suppress(LinkError):
                 await self._attend()
-            return True
+            return not self.unit.failures
 
     async def check(self) -> None:
         """Preflight. Raises `Unsafe` or `LinkError`."""
@@ -122,12 +123,13 @@ class Driver:
             if perf_counter() >= self.feed_at:
                 await self._refresh()
 
-    async def glance(self) -> None:
-        """A short read between steps, so that no restart passes unseen."""
+    async def glance(self) -> bool:
+        """A short read between steps, so that no restart passes unseen. Returns whether it still follows us."""
         async with self.busy:
             with suppress(LinkError):
                 if self.following:
                     await self._verify(read=True)
+            return self.following
 
     def release(self) -> None:
         """Stop commanding and feeding it, ahead of `hand_back`."""
@@ -151,7 +153,8 @@ class Driver:
             return True
 
     async def _leave_at(self, safe: Words) -> None:
-        self._start_at = -math.inf if math.isfinite(self._start_at) else math.inf
+        if math.isfinite(self._start_at):
+            self._start_at = perf_counter()
         await self._attend()
         if self.switched:
             return
@@ -184,7 +187,8 @@ class Driver:
         told = self._acknowledged, self._newest
         if all(wiped(state.commands, words) for words in told):
             return True
-        return self.evidence.interrupted and not any(self._actuator.shows(state.commands, words) for words in told)
+        doubted = self.following and self.evidence.interrupted
+        return doubted and not any(self._actuator.shows(state.commands, words) for words in told)
 
     async def _attend(self) -> State:
         """Read the device afresh, and put right what is not an operator's doing. Raises `LinkError`."""

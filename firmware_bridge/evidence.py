@@ -72,8 +72,9 @@ class Evidence:
             self._starved_at, self._starved_by = perf_counter(), Cause.DROPPED
 
     def starving_cause(self) -> Cause:
+        """Why its watchdog went unfed, supposing that it did."""
         self._note_starving()
-        return Cause.RESTART if self.interrupted else self._starved_by
+        return Cause.RESTART if self.interrupted or self._unit.silent_at > self.fed_at else self._starved_by
 
     def cause(self) -> Cause:
         """Why it has left its command. It is judged when that is first seen, since what comes later is no cause."""

@@ -12,13 +12,15 @@ from coldaisle.firmware_bridge.layout import Device, Group
 from coldaisle.firmware_bridge.loop import LoopThread
 from coldaisle.firmware_bridge.points import UNITS, WRITTEN, Point, Quality
 from coldaisle.firmware_bridge.poller import Poller
+from coldaisle.traces.spreadsheets import as_text
 
 
 def register_map(config: ModbusConfig, ahus: int) -> list[dict[str, Any]]:
-    """One row for each value of each device, all with the same keys. `raw * scale + offset` is in `unit`."""
+    """Rows for a spreadsheet, one for each value of each device. `raw * scale + offset` is in `unit`."""
     rows = [
         _place(device, name, sensor, point)
         | {
+            "device": as_text(str(device.endpoint)),
             "type": point.type or ("bit" if point.is_bit else "uint16"),
             "word_order": point.word_order or "",
             "scale": point.scale,

@@ -88,18 +88,18 @@ def connect(site: Site, access: Access, managed: np.ndarray | None = None) -> It
             if access.write:
                 stack.enter_context(interlock.sole_writer())
             writable = managed & access.write
-            bridge = stack.enter_context(
-                Bridge(
-                    site.modbus,
-                    site.ahus,
-                    period=site.period,
-                    speed=access.speed,
-                    writable=writable,
-                    safe_command=safe,
-                    least_cooling=least,
-                    normal_water=(site.water.normal or site.scenario.ewt) if site.water and writes_plant else None,
-                )
+            bridge = Bridge(
+                site.modbus,
+                site.ahus,
+                period=site.period,
+                speed=access.speed,
+                writable=writable,
+                safe_command=safe,
+                least_cooling=least,
+                normal_water=(site.water.normal or site.scenario.ewt) if site.water and writes_plant else None,
             )
+            stack.callback(lambda: interlock.holds.hold(bridge.switched_unreported()))
+            stack.enter_context(bridge)
             water = LiveWater(site, bridge, writes_plant) if site.modbus.plant else None
             clock = Clock(site.period, access.speed, check)
             runner = Runner(site, bridge, clock, managed, access.write, water, interlock.holds)

@@ -8,7 +8,7 @@ import pytest
 from coldaisle.firmware_bridge import LinkFault
 from coldaisle.traces import RunError
 
-from .kit import PLAIN, bridge, command, eventually, exchange, kinds, peek, poke, served, take
+from .kit import PLAIN, Scripted, bridge, command, eventually, exchange, kinds, peek, poke, served, site, take
 
 FANS = {
     "abb": "profile = 'abb-580', fallback = 0.8",
@@ -114,11 +114,20 @@ def test_played_devices_keep_their_makers_limits():
     [
         (hall("ebm"), (1, 0xD103, 1), "copies every command to EEPROM"),
         (hall("ebm"), (1, 0xD101, 0), "follows its analogue input"),
-        (hall("ebm"), (1, 0xD15C, 0), "keeps the last command"),
+        (hall("ebm"), (1, 0xD15C, 0), "keeps the last command.* bit 1 of D000"),
         (hall("ebm"), (1, 0xD15D, 6400), "goes to 10%"),
         (hall("danfoss"), (1, 8039, 2), "stops when commands cease"),
         (hall("danfoss"), (1, 8039, 7), "not known to keep cooling"),
         (hall("profile = 'danfoss-fc102', fallback = 'full'"), (1, 8039, 5), "stops when commands cease"),
+        (hall("ebm"), (1, 0xD15B, 1), "run backwards .* bit 1 of D000"),
+        (hall("ebm"), (1, 0xD106, 1), "not a speed.* bit 1 of D000"),
+        (hall("ebm"), (1, 0xD16A, 1), "only while D00F is set.* bit 1 of D000"),
+        (hall("ebm"), (1, 0xD15E, 512), "some versions take for 0 s"),
+        (hall("danfoss"), (1, 8099, 1), "set 8-10 to FC profile"),
+        (hall("abb"), (1, 5824, 5), "set 58.25 to ABB Drives"),
+        (hall("abb"), (1, 14872, 5), "set 58.25 to ABB Drives"),
+        (hall("abb"), (11, 108, 0), "keeps the last command.* holding 108"),
+        (hall("abb"), (11, 108, 1), "closes when commands cease"),
         (hall("abb"), (11, 116, 1), r"unit 11 .*means flow"),
         (hall("profile = 'abb-580'"), None, "declare that as its fallback"),
         ("fallback = 'stop'", None, "stops when commands cease"),
@@ -135,6 +144,59 @@ def test_preflight_refuses_before_anything_is_written(text, setting, message):
         with bridge(config, 1, writable=None) as link:
             assert link.read().online[0]
         assert server.writes == bool(setting)
+
+
+def test_a_fail_safe_may_turn_the_way_that_the_fan_does():
+    with served(hall("ebm"), 1) as (server, config):
+        poke(server.port, 1, 0xD15B, 1)
+        poke(server.port, 1, 0xD102, 1)
+        with bridge(config, 1) as link:
+            take(link)
+
+
+def test_a_setting_that_some_versions_lack_may_be_absent():
+    with served(hall(FANS["abb"] + ", preflight = []"), 1) as (server, _):
+        config = site(hall("abb")).with_address(port=server.port)
+        with bridge(config, 1) as link:
+            take(link)
+
+
+def test_a_valve_that_shows_no_settings_has_the_declared_fallback():
+    with served(hall("abb"), 1) as (server, config):
+        poke(server.port, 11, 108, 0)
+        poke(server.port, 11, 103, 0)
+        with bridge(config, 1) as link:
+            take(link)
+        with pytest.raises(RunError, match="declare that as its fallback"):
+            bridge(site(hall("abb", "profile = 'belimo'")).with_address(port=server.port), 1).__enter__()
+
+
+@pytest.mark.parametrize(("stored", "seconds"), [(600, 8.8), (250, 25)])
+def test_a_fans_watchdog_is_the_shorter_of_its_two_meanings(stored, seconds):
+    with served(hall("ebm"), 1) as (server, config):
+        poke(server.port, 1, 0xD15E, stored)
+        with bridge(config, 1, speed=1.0) as link:
+            assert link._drivers[0].evidence.watchdog == pytest.approx(seconds)
+
+
+@pytest.mark.parametrize(("word", "online"), [(0b110, True), (1 << 9, False)])
+def test_a_valves_past_overload_does_not_keep_it_offline(word, online):
+    with Scripted() as device, bridge(device.site("profile = 'belimo'\ntimeout = 5", ""), 1, writable=None) as link:
+        device.holding |= {(1, 0): 7000, (1, 104): word}
+        assert link.read().online[0] == online
+
+
+def test_polling_does_not_keep_a_dropped_fan_from_its_fallback():
+    with served(hall("ebm"), 1) as (server, config), bridge(config, 1, speed=300.0) as link:
+        take(link)
+
+        def step_without_it():
+            link.read()
+            link.write(command(0.6, 0.7, 1), 0, 1, False)
+            return in_force(server)[0] == 1
+
+        eventually(step_without_it)
+        assert server.watchdog_trips == 0  # the fan's own timer never ran out
 
 
 def test_holding_the_last_command_is_allowed_once_declared():

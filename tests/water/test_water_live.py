@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from hall import WRITE
+from pymodbus.client import ModbusTcpClient
 
 from coldaisle import firmware_bridge, hil
 from coldaisle.controllers import Info
@@ -117,6 +118,26 @@ def test_a_plant_that_is_not_free_or_not_as_described_is_left_alone(tmp_path, sh
         steps=8,
     )
     assert np.isnan(told[:6]).all() and told[6] == pytest.approx(20.12) and why in wilful.events
+
+
+@pytest.mark.parametrize("devices", [TWIN, FOREIGN])
+@pytest.mark.parametrize("fault", ['kind = "restart"\ncode = 11', 'kind = "zeros"'])
+def test_a_restart_or_a_glitch_of_the_plant_is_no_operator(tmp_path, devices, fault):
+    told, wilful = run(tmp_path, f"{devices}[[link_faults]]\n{fault}\nstart = 90\nend = 120", 24.0)
+    assert told[-1] > 20.3 and np.nanmin(told) >= 20 and "operator" not in wilful.events
+    assert np.nanmin(wilful.trace.signals[SETPOINT]) >= 20 and np.nanmin(wilful.trace.signals["chiller_power"]) == 30
+
+
+def test_an_operator_keeps_the_plant_until_it_is_put_back(tmp_path):
+    def operate(step):
+        if step in (3, 10):
+            with ModbusTcpClient("127.0.0.1", port=wilful.server.port) as operator:
+                operator.write_register(0, int(step == 10), device_id=247)
+        return {}
+
+    with served(TWIN, 24.0, operate) as (site, wilful), connect(site, WRITE) as (runner, _):
+        runner.run(wilful, 16, tmp_path / "run.h5", phase="", seed=0, force=True, watch=None)
+    assert np.isnan(wilful.told[3:10]).all() and wilful.told[-1] > wilful.told[-2] > 20
 
 
 def test_the_watchdog_returns_a_plant_that_is_cut_off(tmp_path):
