@@ -57,7 +57,7 @@ def test_monthly_files_for_each_of_several_units(load, name):
 
 
 @pytest.mark.parametrize("name", ["#", "", "No.", "Record", "RecNum", "Scan Number", "index", "Unnamed: 0", "id"])
-@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("step", [1, -1, 1.0])
 def test_counters_are_left_out(load, name, step):
     rows = "".join(f"{50 + step * row},2025-03-14 08:0{row},{18 + row}\n" for row in range(4))
     assert by_name(load({"SAT.csv": f"{name},Time,Value\n{rows}"})) == {"sat": [18, 19, 20, 21]}

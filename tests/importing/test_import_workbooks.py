@@ -83,6 +83,12 @@ def test_swapped_dates_are_swapped_back(load, spelling, times, direction):
     assert_array_equal(load("Time,Supply\n" + "".join(f"{stamp},1\n" for stamp in stamps)).time, seconds(times))
 
 
+def test_swapped_dates_among_others_that_were_converted_rightly(load):
+    times = hours((2024, 4, 10), 200)
+    stamps = half_converted(times, "%Y-%m-%d %H:%M")
+    assert_array_equal(load("Time,Supply\n" + "".join(f"{stamp},1\n" for stamp in stamps)).time, seconds(times))
+
+
 def test_right_dates_beside_text_stay(load):
     times = hours((2024, 4, 10), 20)
     stamps = [time if time.day <= 12 else f"{time:%m/%d/%Y %H:%M}" for time in times]

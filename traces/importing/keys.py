@@ -33,10 +33,10 @@ def is_counter(column: Column, times: list[int], body: list[Row]) -> bool:
         return False
     if len(body) == 1:
         return column.cells == ["1"] and column.words != "id"
-    rows = [row for row in body[:200] if re.fullmatch(r"[0-9]{1,15}", cell(row, column.index))]
+    rows = [row for row in body[:200] if re.fullmatch(r"[0-9]{1,15}([.,]0+)?", cell(row, column.index))]
     if 2 * len(rows) < len(body[:200]) or len({tuple(cell(row, index) for index in times) for row in rows}) < 2:
         return False
-    numbers = [int(cell(row, column.index)) for row in rows]
+    numbers = [float(cell(row, column.index).replace(",", ".")) for row in rows]
     steps = Counter(other - one for one, other in pairwise(numbers))
     return 2 * max(steps[1], steps[-1]) > steps.total() and 10 * len(set(numbers)) > 9 * len(numbers)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from coldaisle.traces.errors import InputError
-from coldaisle.traces.importing.sampling import GAP_PERIODS, OUTAGE_PERIODS, Profile, gaps, polling_period
+from coldaisle.traces.importing.sampling import GAP_PERIODS, OUTAGE_PERIODS, SLOWEST_POLL, Profile, gaps, polling_period
 from coldaisle.traces.importing.series import Series
 from coldaisle.traces.stored import MAX_ROWS
 
@@ -77,10 +77,10 @@ class Resampler:
             current &= (span > 0) | (age <= (self._max_gap or profile.longest_silence))
         if math.isnan(profile.heartbeat) or self._max_gap:
             return current
-        # A point with a heartbeat shows by itself whether it was being logged.
+        # A heartbeat shows by itself whether a point was being logged, unless it is as rare as a daily snapshot.
         due = GAP_PERIODS * profile.heartbeat
         stopped = ((span == 0) | (span > profile.longest_silence)) & (age > due)
-        return (current & ~stopped) | ((span > 0) & (span <= due))
+        return (current & ~stopped) | ((span > 0) & (span <= min(due, GAP_PERIODS * SLOWEST_POLL)))
 
     def _nearby(self, time: np.ndarray, values: np.ndarray, last: bool) -> np.ndarray:
         """The mean, or the last, of the readings within half a period of each grid time."""

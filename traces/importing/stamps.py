@@ -169,24 +169,26 @@ class TextClock(Clock):
         converted = (self._readings == self._readings[0]).all(axis=0) & ~self._are("yearless")
         text = np.isfinite(days) & ~converted
         mended = np.where(converted, redating.swapped(days), days)
-        if self.options.date_order == SWAPPED:
-            if np.isnan(mended[converted]).any():
-                misfit = self._example(converted & np.isnan(mended))
-                raise InputError(f"{self.place}: {misfit} is no date with day and month swapped; change --date-order")
-            return mended
+        fixed = converted & np.isnan(mended)  # days above 12, which a later step may have converted rightly
+        mended[fixed] = days[fixed]
         moved = converted & (mended != days)
-        if not moved.any() or np.isnan(mended[converted]).any() or not (text.any() or self.in_sheet):
-            return days
+        if self.options.date_order == SWAPPED or not moved.any():
+            return mended
         firsts = np.flatnonzero(np.diff(ids, prepend=-1))
         firsts = firsts[np.isfinite(days[ids[firsts]])]
         as_written, as_mended = (redating.travel(dates[ids[firsts]]) for dates in (days, mended))
         doubt = f"{self.place}: a spreadsheet may have swapped day and month in {self._example(moved)}"
-        if not text.any():
+        if fixed.any() or not text.any():
+            # Nothing else suggests a swap, so it has to turn leaps of months into steps through midnight.
             steps = np.diff(mended[ids[firsts]]) * DAY + seconds[firsts[1:]] - seconds[firsts[1:] - 1]
-            continuous = len(steps) > 1 and np.abs(steps).max() < DAY and as_written > 20 * len(steps)
-            if continuous and self.options.date_order != "ymd":
+            healed = (np.abs(np.diff(days[ids[firsts]])) > 20) & (np.abs(steps) < DAY)
+            if healed.sum() < 2 or 2 * as_mended >= as_written or self.options.date_order == "ymd":
+                return days
+            if not fixed.any() and self.in_sheet:
                 raise InputError(f"{doubt}; pass --date-order ydm to swap them back, or ymd to keep them")
-            return days
+            if not fixed.any():
+                self.note("has one day of each month; pass --date-order ydm if day and month were swapped")
+                return days
         if 2 * as_mended < as_written:
             self.note(
                 f"a spreadsheet swapped day and month in dates like {self._example(moved)}; they are swapped back"
