@@ -79,7 +79,7 @@ def import_(
 def _views(report: "ImportReport", map_file: Path | None) -> Iterator["RenderableType"]:
     from coldaisle.traces.terminal import stamp
 
-    columns = ("Signal", "Source", "Unit", "Readings", "Missing", "Low", "High", "Period (s)", "Gaps")
+    columns = ("Signal", "Source", "Unit", "Readings", "Low", "High", "Period (s)", "Gaps")
     yield table("Points", columns, map(_point_row, report.points[:POINTS_SHOWN]))
     if len(report.points) > POINTS_SHOWN:
         yield f"... and {len(report.points) - POINTS_SHOWN:,} more points, which --json lists."
@@ -102,8 +102,8 @@ def _point_row(point: "PointReport") -> tuple[object, ...]:
     unit = "fraction" if point.unit == "1" else point.unit
     units = unit if point.stated_unit in ("", unit) else f"{point.stated_unit} -> {unit}"
     period = "on change" if point.change_of_value else point.period
-    figures = point.readings, point.missing, point.low, point.high, period, point.gaps
-    return point.signal + ahus, point.source, units or None, *figures
+    readings = f"{point.readings:,}, {point.missing:,} missing" if point.missing else point.readings
+    return point.signal + ahus, point.source, units or None, readings, point.low, point.high, period, point.gaps
 
 
 def export(

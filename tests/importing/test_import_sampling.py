@@ -143,4 +143,4 @@ def test_a_scanned_point_with_a_deadband_is_held_but_a_lossy_one_is_not(load):
 def test_a_daily_snapshot_does_not_bridge_an_outage(load):
     polled = ramp(range(0, DAY + HOUR, 900), range(DAY + 9 * HOUR, 4 * DAY, 900))
     trace = load(wide(sat=polled, fan=dict.fromkeys(range(0, 4 * DAY, DAY), 1)), period=HOUR)
-    assert_array_equal(np.flatnonzero(np.isnan(trace.signals["fan"]))[[0, -1]], [25, 47])
+    assert_array_equal(np.flatnonzero(np.isnan(trace.signals["fan"][:96])), range(25, 48))
