@@ -150,7 +150,8 @@ def test_giving_up_is_retried_until_it_is_read_back(devices, kind):
         floor.step()
         custody.give_up(np.array([True, False]))
         assert floor.step(2).following.tolist() == [False, True] and custody.owed[0]
-        floor.step()
+        while custody.owed.any() and floor.time < 3000:  # a silent device is left to rest for a moment
+            floor.step()
         assert not custody.owed.any() and "handed_back" in floor.said()
         if devices:
             assert floor.server.commands()[1][:, 0].min() >= 0.9
