@@ -38,7 +38,7 @@ def claim(path: str | Path, force: bool = False, inputs: Iterable[str | Path | N
     if path.exists() and not force:
         raise InputError(f"{path}: already exists; choose another name or pass --force")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
     except OSError as error:
         raise InputError(f"{path}: cannot make its folder ({error.strerror}); choose another place") from None
     if not os.access(path.parent, os.W_OK):
@@ -64,14 +64,28 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+def make_folder(folder: Path) -> None:
+    """Make a folder and its parents, so that they outlast a power cut."""
+    missing = [part for part in (folder, *folder.parents) if not part.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for part in missing:
+        sync_folder(part.parent)
+
+
 @contextmanager
 def replacing(path: str | Path, force: bool = False) -> Iterator[Path]:
-    """A scratch path that becomes `path` only if the block succeeds, so a failure never damages an output."""
+    """A scratch path that becomes `path` only if the block succeeds, so a failure never damages an output.
+
+    It is on the disk before it takes the name, so after a power cut `path` is the old file or the new one, whole.
+    """
     path = claim(path, force)
     scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())
         scratch.replace(path)
+        sync_folder(path.parent)
     finally:
         scratch.unlink(missing_ok=True)
 

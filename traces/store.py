@@ -1,8 +1,9 @@
 """Traces on disk, in HDF5. docs/formats.md gives the layout."""
 
+import logging
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -10,8 +11,9 @@ from typing import Self
 import h5py
 import numpy as np
 
-from coldaisle.traces.errors import InputError
+from coldaisle.traces.errors import InputError, RunError
 from coldaisle.traces.files import claim, create_hdf5, open_hdf5, reading, replacing
+from coldaisle.traces.keeping import Keeper
 from coldaisle.traces.stored import stored_trace
 from coldaisle.traces.trace import FLOOR_UNITS, Event, Trace
 
@@ -20,10 +22,15 @@ RESERVE_BYTES = 8_000_000
 CHUNK_VALUES = 4096
 # Fixed-length text keeps events out of HDF5's global heap, which a crash can leave half written.
 EVENT = np.dtype([("time", "f8"), ("kind", "S24"), ("ahu", "i4"), ("message", "S240")])
+_warn = logging.getLogger(__name__).warning
 
 
 class TraceWriter:
-    """Appends rows to a trace and flushes each call, so a reader or a crash sees all but the last."""
+    """Appends rows to a trace and flushes each call, so a reader or a crash sees all but the last.
+
+    A trace that is deleted meanwhile is saved again, whole, with an event that says so. If another file has taken
+    its name it is saved beside that, and `close` raises `RunError`, since the trace is not where it was asked for.
+    """
 
     def __init__(
         self,
@@ -40,19 +47,27 @@ class TraceWriter:
         self.path.unlink(missing_ok=True)  # a monitor may still hold the old file open
         self._file = create_hdf5(self.path, "trace")
         self._file.attrs.update(site=site, seed=seed)
-        self._time = _growing(self._file, "time", np.zeros(0))
-        self._time.attrs["units"] = "s since 1970-01-01 UTC"
-        self._events = self._file.create_dataset("events", (0,), EVENT, maxshape=(None,), chunks=(32,))
-        self._group = self._file.create_group("signals", track_order=True)
+        _growing(self._file, "time", np.zeros(0)).attrs["units"] = "s since 1970-01-01 UTC"
+        self._file.create_dataset("events", (0,), EVENT, maxshape=(None,), chunks=(32,))
+        self._file.create_group("signals", track_order=True)
         self._signals: dict[str, h5py.Dataset] = {}
+        self._find_datasets()
         self._file.flush()
+        self._keeper = Keeper(self.path)
+        self._asked_for = self._keeper.path
+
+    def _find_datasets(self) -> None:
+        self._time, self._events, self._group = (self._file[name] for name in ("time", "events", "signals"))
+        self._signals = {name: self._group[name] for name in self._signals}
 
     def append(self, time: np.ndarray, signals: Mapping[str, np.ndarray], events: Iterable[Event] = ()) -> None:
         """Add rows. A signal keeps the float type of its first rows, and is NaN in rows that do not give it.
 
         Raises `OSError`, with the file still whole, when the disk is about to fill.
         """
+        self._rescue(time)
         self._check_room(sum(x.nbytes for x in signals.values()))
+        self._keeper.writing()
         start, stop = len(self._time), len(self._time) + len(time)
         for name in [name for name in signals if name not in self._signals]:
             self._signals[name] = self._described(name, _growing(self._group, name, signals[name]))
@@ -61,8 +76,30 @@ class TraceWriter:
             if name in signals:
                 dataset[start:stop] = signals[name]
         _extend(self._time, time)
+        self._log(events)
+
+    def _log(self, events: Iterable[Event]) -> None:
         _extend(self._events, np.array([(e.time, e.kind.encode(), e.ahu, e.message.encode()) for e in events], EVENT))
         self._file.flush()
+        self._keeper.wrote()
+
+    def _rescue(self, coming: np.ndarray) -> None:
+        """Save the trace again if it has lost its name. `coming` are the times of the rows that are to follow."""
+        if not self._keeper.lost():
+            return
+        self._file.flush()
+        former = self._keeper.path
+        self._keeper.save_again()
+        self._file.close()
+        self._file = h5py.File(self._keeper.path, "r+", locking=False)
+        self._find_datasets()
+        if self._keeper.path == former:
+            news = "the trace was deleted or moved, and has been saved again whole"
+        else:
+            self.path = self._keeper.path
+            news = f"the trace was replaced by another file, and has been saved again whole as {self.path.name}"
+        _warn("warning: %s: %s", former, news)
+        self._log([Event(float([*coming[:1], *self._time[-1:], 0][0]), "trace", -1, news)])
 
     def fill(self, name: str, values: np.ndarray, ahu: int | None = None, ahus: int = 0) -> None:
         """Store a signal for all rows at once, after the last `append`: all of it, or column `ahu` of `ahus`.
@@ -70,6 +107,7 @@ class TraceWriter:
         This is for writers that have one signal in memory at a time. Columns that are never filled are NaN.
         """
         self._check_room(values.nbytes)
+        self._keeper.writing()
         if ahu is None:
             self._described(name, self._group.create_dataset(name, data=values))
             return
@@ -81,10 +119,11 @@ class TraceWriter:
     def annotate(self, name: str, key: str, text: str) -> None:
         """Give a signal that has been stored one more attribute."""
         if name in self._group:
+            self._keeper.writing()
             self._group[name].attrs[key] = text
 
     def _check_room(self, size: int) -> None:
-        if shutil.disk_usage(self.path.parent).free < RESERVE_BYTES + size:
+        if shutil.disk_usage(self._keeper.path.parent).free < RESERVE_BYTES + size:
             raise OSError(28, "the disk is full", str(self.path))
 
     def _described(self, name: str, dataset: h5py.Dataset) -> h5py.Dataset:
@@ -94,13 +133,28 @@ class TraceWriter:
         return dataset
 
     def close(self) -> None:
-        self._file.close()
+        """Finish the trace, and wait until it is on the disk."""
+        if not self._file:
+            return
+        with closing(self._keeper):
+            try:
+                self._rescue(np.zeros(0))
+            finally:
+                self._file.close()
+        if self._keeper.path != self._asked_for:
+            raise RunError(f"{self._asked_for}: was replaced by another file during the run; the trace is {self.path}")
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            self.close()
+        except (RunError, OSError) as fault:
+            if error is None:
+                raise
+            if str(fault) != str(error):  # what ended the run, such as an alarm, must reach the caller
+                _warn("warning: %s", fault)
 
 
 def _growing(group: h5py.Group, name: str, like: np.ndarray) -> h5py.Dataset:
