@@ -13,7 +13,7 @@ from pydantic import Field
 
 from coldaisle.traces.schema import Section
 from coldaisle.traces.series import DAY, SeriesFile
-from coldaisle.traces.tariffs import QUARTER_HOUR, Rate, rate_at
+from coldaisle.traces.tariffs import QUARTER_HOUR, Rate, placed, rate_at
 from coldaisle.twin.floor import Drivers
 from coldaisle.twin.layout import Values
 from coldaisle.twin.noise import bell, uniform
@@ -98,14 +98,10 @@ def price_table(rate: Rate, timezone: str, epoch: float, began: float) -> Prices
     """`rate` for a twin whose step 0 is at Unix time `epoch`, in a run that `began` at another."""
     if not isinstance(rate, SeriesFile):
         return _daily(rate, timezone, epoch)
-    values, start, spacing, _ = rate.read(hold=True)
-    first = (
-        began - (began - start) % spacing
-        if rate.start is None and 0 <= began - start < spacing * len(values)
-        else began
-    )
-    prices = rate_at(rate, first + spacing * (np.arange(len(values)) + 0.5), began)
-    return Prices._make(np.asarray(x, np.float32) for x in (prices, spacing, epoch - first))
+    values, start, spacing = placed(rate, began)
+    passed = int((began - start) // spacing)  # the table begins near the run, since its times are float32
+    parts = np.roll(values, -passed), spacing, epoch - start - passed * spacing
+    return Prices._make(np.asarray(x, np.float32) for x in parts)
 
 
 @lru_cache(maxsize=64)
@@ -114,5 +110,6 @@ def _daily(rate: float | tuple[float, ...], timezone: str, epoch: float) -> Pric
     spacing, days = DAY / np.size(rate), 1
     if timezone != "UTC" and np.size(rate) > 1:
         spacing, days = max(min(spacing, QUARTER_HOUR), 60), 365
-    prices = rate_at(rate, epoch + spacing * (np.arange(round(days * DAY / spacing)) + 0.5), epoch, timezone)
-    return Prices._make(np.asarray(x, np.float32) for x in (prices, spacing, 0))
+    lead = epoch % DAY
+    prices = rate_at(rate, epoch - lead + spacing * (np.arange(round(days * DAY / spacing)) + 0.5), epoch, timezone)
+    return Prices._make(np.asarray(x, np.float32) for x in (prices, spacing, lead))
