@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from coldaisle.cli import options as opt
-from coldaisle.cli.common import Force, Json, SiteFile, emit, progress, table
+from coldaisle.cli.common import Force, Json, SiteFile, emit, fail, progress, table
 
 CONSUMERS = {
     "it": "IT",
@@ -43,6 +43,8 @@ HELD = {
 def year(
     site: SiteFile,
     weather: Annotated[Path | None, Option(metavar="FILE", help="An EPW or CSV file, instead of the site's.")] = None,
+    encoding: Annotated[str | None, Option(metavar="NAME", help="Of a --weather table; UTF-8 unless given.")] = None,
+    timezone: Annotated[str | None, Option(metavar="ZONE", help="Of a --weather table's stamps.")] = None,
     days: Annotated[float | None, Option(metavar="D", help="How long; as long as the weather unless given.")] = None,
     period: Annotated[float, Option(metavar="S", help="Seconds between rows.")] = 3600,
     vary: Annotated[bool, Option("--vary", help="Let load and setpoints wander, for `pue fit` to learn from.")] = False,
@@ -66,7 +68,10 @@ def year(
     hil.configure(device)
     if out:
         claim(out, force, [site, weather])
-    planned = plan_year(floor, days, period, weather=read_weather(weather) if weather else None, vary=vary, seed=seed)
+    if (encoding or timezone) and not weather:
+        fail("--encoding and --timezone describe the --weather file; give that too")
+    outside = read_weather(weather, encoding=encoding, timezone=timezone) if weather else None
+    planned = plan_year(floor, days, period, weather=outside, vary=vary, seed=seed)
     whole, months = totals(planned)
     if out:
         write_trace(planned.trace(), out, force=force)

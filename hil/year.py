@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from coldaisle.hil.site import EPOCH, Site
+from coldaisle.hil.site import Site
 from coldaisle.traces import InputError, Trace
 from coldaisle.traces.trace import PLANT_UNITS
-from coldaisle.traces.weather import Weather
+from coldaisle.traces.weather import Weather, first_stamp
 from coldaisle.twin import Twin
 from coldaisle.twin.plant import Conditions, Plant, Rest, Setpoints, at_rest, metered
 
@@ -41,6 +41,7 @@ class Year(NamedTuple):
     conditions: Conditions
     meter_bias: jax.Array
     seed: int
+    utc_offset: float = 0.0  # s that turn `time` into the place's standard time
 
     @property
     def setpoints(self) -> dict[str, jax.Array]:
@@ -104,8 +105,9 @@ def plan_year(
     twin = site.model_copy(update={"plant": None}).build_twin(period)
     plant = Plant.build(site.plant, twin.parameters, site.costs.pumping, weather)
     conditions, bias = _scheduled(twin, plant, site.targets.cat, site.targets.dp, steps, np.uint32(seed))
-    start = (EPOCH if weather.start is None else weather.start) + 86400 * site.plant.start_day
-    year = Year(site, twin, plant, start + period * steps.astype(float), conditions, bias, seed)
+    start, offset = first_stamp(weather, site.costs)
+    time = start + 86400 * site.plant.start_day + period * steps.astype(float)
+    year = Year(site, twin, plant, time, conditions, bias, seed, offset)
     return _varied(year) if vary else year
 
 
@@ -169,7 +171,7 @@ def totals(year: Year) -> tuple[Totals, dict[str, Totals]]:
     """The whole span's figures, and each month's."""
     rest, step = jax.device_get(year.settle()), float(year.twin.period) / 3600
     months, wet_bulb = (
-        year.time.astype("datetime64[s]").astype("datetime64[M]"),
+        (year.time + year.utc_offset).astype("datetime64[s]").astype("datetime64[M]"),
         np.asarray(year.conditions.air.wet_bulb),
     )
 

@@ -2,19 +2,24 @@
 
 import csv
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from coldaisle.traces.errors import InputError
+from coldaisle.traces.kpis import Costs
 from coldaisle.traces.logs import measured, read_log
 from coldaisle.traces.trace import Trace
+from coldaisle.traces.zones import named_zone
 
 MAX_EPW_BYTES = 50_000_000
 MAX_HOURS = 20 * 8784
 LONGEST_GAP = 24  # hours
+TYPICAL_YEARS = (2026, 2028)  # the dates of a typical year without 29 February, and with it
 SEA_LEVEL = 101325.0
 PLAUSIBLE = {
     "dry_bulb": (-70, 60),
@@ -42,24 +47,51 @@ class Weather:
     humidity: np.ndarray
     pressure: np.ndarray
     measure: str
-    start: float | None = None  # Unix seconds; None for a typical year, which starts on 1 January
+    start: float | None = None  # Unix seconds; None for made-up weather, which starts on 1 January
+    utc_offset: float = 0.0  # s by which the place's standard time is ahead of UTC, if the file says so
 
 
-def read_weather(path: str | Path) -> Weather:
-    """An EPW file, or a table or trace with the dry-bulb and one measure of humidity. Short gaps are bridged."""
+def read_weather(path: str | Path, **options: str | None) -> Weather:
+    """An EPW file, or a table or trace with the dry-bulb and one measure of humidity. Short gaps are bridged.
+
+    `options` are the importer's, for a table.
+    """
     path = Path(path)
     if not path.is_file():
         raise InputError(f"{path}: no such weather file; check the path, which a site file gives relative to itself")
-    return _read(path, (path.resolve(), path.stat().st_mtime_ns, path.stat().st_size))
+    return _read(path, (path.resolve(), path.stat().st_mtime_ns, path.stat().st_size), **options)
 
 
 @lru_cache(maxsize=16)
-def _read(path: Path, version: object) -> Weather:
+def _read(path: Path, version: object, **options: str | None) -> Weather:
     """`version` only keys the cache, so that a sweep reads a file once and an edited file is read again."""
     if path.suffix.lower() == ".epw":
-        return _hourly(path, *_epw(path), None)
-    log = read_log(path)
-    return _hourly(path, (log.time - log.time[0]) / 3600, _columns(log), float(log.time[0]))
+        if options.get("timezone"):
+            raise InputError(f"{path}: an EPW file gives its own time zone; leave out --timezone")
+        hours, columns, midnight, offset = _epw(path)
+        return replace(_hourly(path, hours, columns, int(hours[-1])), start=midnight - offset, utc_offset=offset)
+    try:
+        log = read_log(path, **options)
+    except InputError as error:
+        if set(re.findall(r"--([a-z]+)", str(error))) <= options.keys():
+            raise
+        raise InputError(f"{error}. Do so with `coldaisle import`, and give its trace as the weather") from None
+    hours = (log.time - log.time[0]) / 3600
+    return replace(_hourly(path, hours, _columns(log), int(hours[-1]) + 1), start=float(log.time[0]))
+
+
+def first_stamp(weather: Weather, costs: Costs) -> tuple[float, float]:
+    """The Unix time of the weather's first row in a run, and the seconds that turn such stamps into local time.
+
+    A daily tariff without a `timezone` is meant in the weather's local time, but is charged by the stamps. So the
+    stamps are then in local time too.
+    """
+    if weather.start is None:
+        new_year = datetime(TYPICAL_YEARS[0], 1, 1, tzinfo=named_zone(costs.timezone))
+        return new_year.timestamp(), new_year.replace(tzinfo=UTC).timestamp() - new_year.timestamp()
+    if "timezone" not in costs.model_fields_set and tuple in (type(costs.electricity), type(costs.carbon)):
+        return weather.start + weather.utc_offset, 0.0
+    return weather.start, weather.utc_offset
 
 
 @lru_cache(maxsize=4)
@@ -77,7 +109,8 @@ def made_up_weather(years: int = 1, seed: int = 0, mean: float = 14.0, swing: fl
     return Weather(dry_bulb, dew_point, SEA_LEVEL + 700 * spells(60), "dew_point")
 
 
-def _epw(path: Path) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def _epw(path: Path) -> tuple[np.ndarray, dict[str, np.ndarray], float, float]:
+    """Hours since its first midnight, the columns, that midnight as if it were in UTC, and the place's UTC offset."""
     if path.stat().st_size > MAX_EPW_BYTES:
         raise InputError(f"{path}: over the limit of {MAX_EPW_BYTES // 10**6} MB for an EPW file; use fewer years")
     lines = path.read_text(encoding="latin-1").splitlines()  # only names and comments go beyond ASCII
@@ -91,19 +124,51 @@ def _epw(path: Path) -> tuple[np.ndarray, dict[str, np.ndarray]]:
             continue
         try:
             fields = next(csv.reader([line], delimiter=separator))
-            rows.append([float(fields[i].strip().replace(",", ".") or "nan") for i in (3, *EPW_FIELDS.values())])
+            rows.append(
+                [float(fields[i].strip().replace(",", ".") or "nan") for i in (0, 1, 2, 3, *EPW_FIELDS.values())]
+            )
         except (ValueError, IndexError, csv.Error):
             raise InputError(f"{path}: line {number} is not an EPW record; download the file again") from None
         numbers.append(number)
     if len(rows) < 2:
         raise InputError(f"{path}: has no weather after its header; download the file again")
-    hour, *values = np.array(rows).T
+    year, month, day, hour, *values = np.array(rows).T
     per_hour = int(np.argmax(hour != hour[0])) or 1
     if (wrong := hour != (hour[0] - 1 + np.arange(len(hour)) // per_hour) % 24 + 1).any():
         raise InputError(f"{path}: line {numbers[np.argmax(wrong)]} is out of order; hours must run from 1 to 24")
     columns = dict(zip(EPW_FIELDS, values, strict=True))
     columns["relative_humidity"] /= 100
-    return hour[0] - 1 + np.arange(1, len(hour) + 1) / per_hour, columns  # a record is stamped at its hour's end
+    hours = hour[0] - 1 + np.arange(1, len(hour) + 1) / per_hour  # a record is stamped at its hour's end
+    try:
+        midnight = _first_midnight(year, month, day)
+    except (ValueError, OverflowError):
+        raise InputError(f"{path}: line {numbers[0]} does not begin with a year, a month and a day") from None
+    return hours, columns, midnight, _utc_offset(path, lines[:head], separator)
+
+
+def _first_midnight(year: np.ndarray, month: np.ndarray, day: np.ndarray) -> float:
+    """Measured weather keeps its year. A typical year, whose months are from different years, is given one."""
+    changes = np.flatnonzero(np.diff(year))
+    measured = year[0] >= 1900 and (np.diff(year)[changes] == 1).all() and (np.diff(month)[changes] == -11).all()
+    has_leap_day = bool(((month == 2) & (day == 29)).any())
+    skips_leap_day = ((month[:-1] == 2) & (day[:-1] == 28) & (month[1:] == 3) & (year[1:] % 4 == 0)).any()
+    chosen = (
+        year[0] if measured and not skips_leap_day else TYPICAL_YEARS[has_leap_day] - (has_leap_day and month[0] > 2)
+    )
+    return datetime(int(chosen), int(month[0]), int(day[0]), tzinfo=UTC).timestamp()
+
+
+def _utc_offset(path: Path, header: list[str], separator: str) -> float:
+    """The LOCATION line ends with latitude, longitude, time zone and elevation. Without those, the zone is UTC."""
+    line = next((line for line in header if "LOCATION" in line[:16].upper()), "")
+    fields = [field.strip('" ') for field in line.rstrip(',;\t "').split(separator)]
+    if len(fields) < 9:
+        return 0.0
+    text = fields[8 if len(fields) == 9 else -2]  # a name may hold a comma
+    with suppress(ValueError):
+        if -12 <= (hours := float(text.replace(",", "."))) <= 14:
+            return 3600 * hours
+    raise InputError(f"{path}: its LOCATION line gives the time zone as '{text[:20]}'; give hours from UTC, like -7.0")
 
 
 def _columns(log: Trace) -> dict[str, np.ndarray]:
@@ -145,10 +210,10 @@ def _words(quantity: str) -> str:
     return quantity.replace("_", " ")
 
 
-def _hourly(path: Path, hours: np.ndarray, columns: dict[str, np.ndarray], start: float | None) -> Weather:
+def _hourly(path: Path, hours: np.ndarray, columns: dict[str, np.ndarray], count: int) -> Weather:
     if not 23 <= hours[-1] <= MAX_HOURS:
         raise InputError(f"{path}: spans {hours[-1]:,.0f} hours; give from a day to {MAX_HOURS // 8784} years")
-    grid = np.arange(int(hours[-1]) + (start is not None))
+    grid = np.arange(count)
     known = {name: _plausible(x, name) for name, x in columns.items()}
 
     def series(name: str) -> np.ndarray:
@@ -163,4 +228,4 @@ def _hourly(path: Path, hours: np.ndarray, columns: dict[str, np.ndarray], start
     measure = max((name for name in columns if name not in ("dry_bulb", "pressure")), key=lambda x: known[x].sum())
     rows = known.get("pressure", np.zeros(1, bool))
     pressure = np.interp(grid, hours[rows], columns["pressure"][rows]) if rows.any() else SEA_LEVEL + 0 * grid
-    return Weather(series("dry_bulb"), series(measure), pressure, measure, start)
+    return Weather(series("dry_bulb"), series(measure), pressure, measure)

@@ -1,7 +1,10 @@
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from coldaisle.traces import InputError
+from coldaisle.traces import InputError, read_trace
 from coldaisle.traces.weather import read_weather
 
 HEAD = ["LOCATION,Zürich", *["COMMENTS 1,"] * 6, "DATA PERIODS,1,1,Data,Sunday,1/ 1,1/ 2"]
@@ -24,7 +27,12 @@ def table(tmp_path, header, row, hours=range(30)):
 def test_epw_hours_count_from_one(tmp_path, per_hour):
     weather = read_weather(epw(tmp_path, per_hour=per_hour))
     np.testing.assert_allclose(weather.dry_bulb[1:], np.arange(1, 48) / 2)
-    assert (weather.measure, weather.humidity[5], weather.pressure[5], weather.start) == ("dew_point", -5, 98000, None)
+    assert (weather.measure, weather.humidity[5], weather.pressure[5], weather.start) == (
+        "dew_point",
+        -5,
+        98000,
+        1577836800,
+    )
 
 
 def test_epw_marks_for_missing_values_are_bridged_or_replaced(tmp_path):
@@ -77,3 +85,56 @@ def test_tables_are_read_by_their_column_names(tmp_path, header, row, measure, h
 def test_unclear_tables_are_refused(tmp_path, header, row, hours, message):
     with pytest.raises(InputError, match=message):
         read_weather(table(tmp_path, header, row, hours))
+
+
+def phoenix(tmp_path, first=datetime(2001, 7, 1), days=2, year=lambda day: day.year, zone="-7.0"):
+    """35 °C in the hours that end from 15:00 to 19:00, local standard time, and 10 °C in the others."""
+    hours = [first + timedelta(hours=n) for n in range(24 * days)]
+    lines = [f"{year(t)},{t.month},{t.day},{t.hour + 1},0,?,{10 + 25 * (14 <= t.hour < 19)},5,40,98000" for t in hours]
+    head = [f"LOCATION,Phoenix, Sky Harbor,AZ,USA,TMYx,722780,33.4,-112.0,{zone},337.4", *HEAD[1:]]
+    (tmp_path / "phoenix.epw").write_text("\n".join(head + lines))
+    return tmp_path / "phoenix.epw"
+
+
+@pytest.mark.parametrize(
+    ("first", "year", "zone", "start"),
+    [
+        (datetime(2001, 7, 1), lambda day: day.year, "-7.0", "2001-07-01 07:00"),
+        (datetime(2001, 12, 31), lambda day: day.year, "5.5", "2001-12-30 18:30"),
+        (datetime(2001, 6, 30), lambda day: 1980 + 2 * day.month, "-7", "2026-06-30 07:00"),
+        (datetime(2001, 2, 28), lambda day: 2020, "0", "2026-02-28 00:00"),
+        (datetime(2004, 2, 29), lambda day: 0, "0", "2028-02-29 00:00"),
+    ],
+)
+def test_epw_hours_are_local_standard_time_from_its_first_date(tmp_path, first, year, zone, start):
+    weather = read_weather(phoenix(tmp_path, first, year=year, zone=zone))
+    assert f"{datetime.fromtimestamp(weather.start, UTC):%Y-%m-%d %H:%M}" == start
+
+
+def test_an_epw_with_an_impossible_zone_or_date_is_refused(tmp_path):
+    with pytest.raises(InputError, match="time zone as '-112'"):
+        read_weather(phoenix(tmp_path, zone="-112"))
+    with pytest.raises(InputError, match="line 9 does not begin with a year"):
+        read_weather(epw(tmp_path, lambda lines: [line.replace("2020,1,", "2020,13,") for line in lines]))
+
+
+@pytest.mark.parametrize(("zone", "first_hour"), [('timezone = "America/Phoenix"', 7), ("", 0)])
+def test_an_afternoon_tariff_meets_the_afternoons_weather(cli, tmp_path, zone, first_hour):
+    tariff = [int(15 <= hour < 20) for hour in range(24)]
+    Path("site.toml").write_text(f"[layout]\naisles = 1\n[plant]\n[costs]\nelectricity = {tariff}\n{zone}")
+    result = cli("year", "site.toml", "--weather", phoenix(tmp_path, datetime(2001, 7, 30)), "--out=y.h5", "--json")
+    trace = read_trace("y.h5")
+    hot = trace.signals["dry_bulb"] > 30
+    assert (list(result["months"]), trace.time[0] % 86400 / 3600, hot.sum()) == (["2001-07"], first_hour, 10)
+    assert result["cost"] == pytest.approx(trace.signals["total_power"][hot].sum(), rel=0.003)
+
+
+def test_every_option_that_a_weather_error_advises_exists(cli, tmp_path):
+    Path("site.toml").write_text("[layout]\naisles = 1\n[plant]\n")
+    path = table(tmp_path, "Dry bulb (°C),RH", "20,50")
+    path.write_bytes(path.read_text(encoding="utf-8").encode("cp1252"))
+    assert "--encoding" in cli("year", "site.toml", "--weather", path, status=2)
+    cli("year", "site.toml", "--weather", path, "--encoding=cp1252", "--timezone=UTC-07:00", "--days=2", "--out=y.h5")
+    assert read_trace("y.h5").time[0] == 1748736000 + 7 * 3600
+    with pytest.raises(InputError, match=r"--encoding.*`coldaisle import`"):
+        read_weather(path)
