@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from coldaisle.hil.live import LOCK_STEP, Access, commission
+from coldaisle.hil.outside import apart
 from coldaisle.hil.runner import Watcher
 from coldaisle.hil.simulation import simulate
 from coldaisle.hil.template import site_text, write_site
@@ -30,10 +31,8 @@ class Demo(NamedTuple):
 def server_process(site: str | Path, *options: str) -> Iterator[int]:
     """`coldaisle serve` on a free port of this machine, which is yielded. It ends with the block, or with us."""
     command = [sys.executable, "-m", "coldaisle.cli", "serve", str(site), "--port", "0", "--until-eof", *options]
-    # In a session of its own it does not see Ctrl-C, so it is still there when control is handed back.
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
-    ) as server:
+    # It does not see Ctrl-C, so it is still there when control is handed back.
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, **apart()) as server:
         assert server.stdout is not None
         try:
             line = server.stdout.readline()

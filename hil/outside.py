@@ -5,6 +5,7 @@ It lives in a process of its own, so that if it hangs or crashes, the loop is st
 
 import json
 import queue
+import re
 import subprocess
 import sys
 import threading
@@ -24,6 +25,7 @@ from coldaisle.hil.site import Site
 from coldaisle.hil.stepper import Stepper
 from coldaisle.identify import Fit
 from coldaisle.traces import InputError, RunError, Source
+from coldaisle.traces.files import names_hdf5
 
 LOADING_SECONDS = 60.0  # at least this long is allowed for imports and the constructor
 
@@ -37,7 +39,16 @@ class ControllerError(RunError):
 
 def is_outside(controller: str) -> bool:
     """Whether a controller's name points to Python code, as `module:name` or `file.py:name`."""
-    return ":" in controller or controller.endswith(".py")
+    on_a_drive = re.match(r"[A-Za-z]:[\\/][^:]*$", controller)
+    is_policy = names_hdf5(controller) and ".py:" not in controller
+    return controller.endswith(".py") or (":" in controller and not on_a_drive and not is_policy)
+
+
+def apart() -> dict[str, Any]:
+    """Arguments of `Popen` with which a child does not see our Ctrl-C. Windows has process groups, but no sessions."""
+    if sys.platform == "win32":
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"start_new_session": True}
 
 
 def ending(status: int) -> str:
@@ -66,9 +77,9 @@ class OutsideStepper:
 
     def __enter__(self) -> Self:
         command = [sys.executable, "-P", "-u", str(Path(__file__).with_name("outside_host.py"))]
-        # In a session of its own it does not see Ctrl-C, which ends the loop in good order.
+        # It does not see Ctrl-C, which ends the loop in good order.
         self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, start_new_session=True
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, **apart()
         )
         threading.Thread(target=self._listen, daemon=True).start()
         return self
