@@ -54,5 +54,6 @@ class Legacy:
         """Tell such runs to stop. Returns whether there are any."""
         for stem in (busy := self._busy()):
             for folder in self._marks.folders:
-                folder.write(f"{stem}.stop", reason.encode())
+                if f"{stem}.lock" in folder.names():
+                    folder.write(f"{stem}.stop", reason.encode())
         return bool(busy)
