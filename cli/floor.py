@@ -91,7 +91,8 @@ def init(
     write_site(
         site, site_text(ahus, settings | {"mpc": {**settings.get("mpc", {}), "objective": objective}}), force=force
     )
-    aim = "run close to cat_limit and dp_limit, so check those" if objective == "economic" else "hold the targets"
+    economic = "run close to dp_limit, so check that, and a little under the CAT target, to ride out a fault"
+    aim = economic if objective == "economic" else "hold the targets"
     emit(
         as_json,
         {"site": site, "ahus": ahus, "objective": objective},

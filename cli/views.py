@@ -65,8 +65,8 @@ def kpi_table(title: str, runs: Mapping[str, "Kpis"]) -> "Table":
 
 def objective_notes(site: "Site", controller: str) -> list[str]:
     """Why a floor that is doing as it should is out of band."""
-    economic = controller.strip().lower() == "mpc" and site.mpc.objective == "economic"
-    return ["The economic objective holds the limits, not the targets, so the band does not apply."] * economic
+    note = "The economic objective holds the limits, not the targets, so the band does not apply."
+    return [note] * site.mpc.is_economic(controller)
 
 
 def error_table(title: str, errors: Mapping[str, Any], units: Mapping[str, str]) -> "Table":

@@ -22,6 +22,7 @@ from coldaisle.identify.mixture import Mixture
 from coldaisle.mpc import Economy, Limits, Problem, Solver, Tracking
 from coldaisle.mpc.modes import Modes
 from coldaisle.mpc.prediction import Estimate, Predictor
+from coldaisle.mpc.reserve import RELEASE_SECONDS
 from coldaisle.traces import Source
 
 # K per second at which a cold zone's aim rises to its setpoint. A closing valve gains authority, so a floor warmed
@@ -33,6 +34,7 @@ class MpcState(NamedTuple):
     estimate: Estimate
     frame: Float[Array, "signal ahu"]  # the last readings, with stand-ins for missing ones
     aim: Float[Array, " ahu"]  # the CAT aimed at
+    help: Float[Array, " ahu"]  # Pa that economic MPC adds to its least DP, for a neighbour in trouble
     warm: Any
     fallback: Array
     memory: Memory | None
@@ -84,7 +86,7 @@ class Mpc(Controller):
     def retuned(self, **changes: Arx | Tracking | Limits) -> "Mpc":
         """The same controller with another `model` of the same floor, `objective` or `limits`. Nothing recompiles."""
         blank: dict[str, Any] = {"predictor": None, "solver": self.solver.unprepared()}  # as `build` has them
-        blank["economy"] = self.economy and self.economy._replace(thrift=None, sag=None)
+        blank["economy"] = self.economy and self.economy.unprepared()
         if "model" in changes:
             blank["blended"] = jax.device_put(np.zeros(self.blended.shape))
         return _prepared(replace(self, **blank | _on_device(changes)))
@@ -95,7 +97,8 @@ class Mpc(Controller):
         estimate = self.predictor.start(self.modes.to_modes(frame - model.centre[:, None]))
         memory = Memory.start(model, key, frame.dtype) if self.learns else None
         warm = self.solver.init(self.horizon, frame[COMMANDS])
-        return MpcState(estimate, frame, frame[CAT], warm, self.fallback.init(observation, key), memory)
+        fallback = self.fallback.init(observation, key)
+        return MpcState(estimate, frame, frame[CAT], jnp.zeros_like(frame[DP]), warm, fallback, memory)
 
     def problem(self, state: MpcState, observation: Observation) -> tuple[MpcState, Problem]:
         """Take in an observation, and pose the problem that `step` solves."""
@@ -105,6 +108,9 @@ class Mpc(Controller):
         estimate = self.predictor.update(estimate, self.modes.to_modes(frame - centre[:, None]), self.bias_gain)
         applied = frame[COMMANDS]
         lower, upper = (jnp.where(available, bound, applied) for bound in (self.limits.lower, self.limits.upper))
+        if self.economy and self.economy.reserve:
+            fading = state.help * (1 - bias_gain(self.model.period, RELEASE_SECONDS))
+            state = state._replace(help=jnp.maximum(self.economy.reserve.help(self.model.layout, frame[CAT]), fading))
         aim, setpoints = self._aims(state, frame, observation)
         objective = self.objective._replace(setpoints=setpoints)
         limits = self.limits._replace(lower=lower, upper=upper)
@@ -157,14 +163,14 @@ class Mpc(Controller):
         (dp, cat, lat), before = self.objective.setpoints, state.aim
         warmest = before + WARMING * self.model.period
         if economy := self.economy:
-            ceiling = economy.ceiling(frame, observation.cat_max, self.limits.rate[1])
+            ceiling = economy.ceiling(frame, observation.cat_max, observation.available, self.limits.rate[1])
             aim = jnp.minimum(before + self.bias_gain * (ceiling - before), warmest)
             room = PROBING_BANDS * (state.memory.probing > 0) if state.memory else 0
             dp_offset, cat_offset = (
                 economy.offsets(frame[COMMANDS])
                 + room * jnp.array([[-1], [1]]) * self.objective.tracking[:2, None] ** -0.5
             )
-            return aim, jnp.stack([economy.dp - dp_offset, aim - cat_offset, lat])
+            return aim, jnp.stack([economy.dp + state.help - dp_offset, aim - cat_offset, lat])
         # Neighbours help a zone that is not ours to control only when it is short of pressure or too warm.
         dp = jnp.where(observation.available, dp, jnp.maximum(dp, frame[DP]))
         aim = jnp.minimum(cat, jnp.where(observation.available, warmest, frame[CAT]))

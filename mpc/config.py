@@ -11,6 +11,7 @@ from coldaisle.mpc.economy import Economy, Ratings
 from coldaisle.mpc.limits import Limits
 from coldaisle.mpc.objective import Tracking
 from coldaisle.mpc.reach import Bounds
+from coldaisle.mpc.reserve import Reserve
 from coldaisle.traces.kpis import Costs, Targets
 from coldaisle.traces.schema import Section
 from coldaisle.twin import Layout
@@ -22,6 +23,7 @@ class MpcConfig(Section):
     objective: Literal["tracking", "economic"] = Field(
         "tracking", description="tracking holds the targets; economic spends least within the limits"
     )
+    fault_reserve: bool = Field(True, description="economic: ride out a fan trip or stuck valve as tracking does")
     cat_margin: float = Field(1.5, ge=-10, le=50, description="economic: held-out RMS errors kept clear of the limit")
     dp_margin: float = Field(1.5, ge=-10, le=50, description="likewise")
     solver: Literal["exact", "adam"] = "exact"
@@ -38,6 +40,10 @@ class MpcConfig(Section):
     bias_time: float = Field(150.0, gt=0, description="s over which the model's recent error is averaged")
     learn: bool = Field(True, description="update the model during control")
     explore_again: bool | None = Field(None, description="when the model is stale; by default only if simulated")
+
+    def is_economic(self, controller: str) -> bool:
+        """Whether the controller of this name holds the limits, where all others hold the targets."""
+        return controller.strip().lower() == "mpc" and self.objective == "economic"
 
     def tracking(self, targets: Targets, lat_offset: float, limits: Limits, layout: Layout) -> Tracking:
         temperature = targets.cat_band**-2
@@ -69,4 +75,5 @@ class MpcConfig(Section):
         dp = targets.dp_limit + self.dp_margin * envelope.rmse[0, DP]
         cat = targets.cat_limit - self.cat_margin * envelope.rmse[-1, CAT]
         ratings = Ratings._make(np.float32(getattr(costs, name)) for name in Ratings._fields)
-        return Economy(ratings, np.float32(dp), np.float32(cat), bounds)
+        reserve = Reserve.of(targets, dp, envelope) if self.fault_reserve else None
+        return Economy(ratings, np.float32(dp), np.float32(cat), bounds, reserve)

@@ -12,6 +12,7 @@ from coldaisle.mpc.modes import Modes
 from coldaisle.mpc.objective import Tracking, Trajectory
 from coldaisle.mpc.prediction import Predictor
 from coldaisle.mpc.reach import Bounds
+from coldaisle.mpc.reserve import Reserve
 from coldaisle.traces.ledger import floor_power
 from coldaisle.twin.layout import Values
 
@@ -47,6 +48,7 @@ class Economy(NamedTuple):
     dp: Values  # the limit and its margin
     cat: Values  # the limit, less the margin for tracking
     bounds: Bounds | None  # the shield's, if there is one
+    reserve: Reserve | None = None  # for a fault, unless the site gives it up
     thrift: Values = None
     sag: Float[Values, "2 2"] | None = None  # DP and CAT, per kW of marginal power of the fan and of the valve
 
@@ -61,18 +63,25 @@ class Economy(NamedTuple):
         sag = -jnp.linalg.solve(first[:, :2], first[:, 2:])
         in_bands = (sag * self.ratings.marginal(jnp.full((2, 1), TYPICAL)).T).sum(1) * jnp.sqrt(weights.tracking[:2])
         thrift = SAG / jnp.maximum(abs(in_bands).max(), 1e-9)
-        return self._replace(thrift=thrift, sag=thrift * sag)
+        return self._replace(thrift=thrift, sag=thrift * sag, reserve=self.reserve and self.reserve.prepare(predictor))
+
+    def unprepared(self) -> "Economy":
+        """Without what `prepare` worked out."""
+        return self._replace(thrift=None, sag=None, reserve=self.reserve and self.reserve._replace(fan_gain=None))
 
     def above(self, weights: Tracking) -> Tracking:
         """A tracking cost that is nowhere less curved than this one. Power curves most at full scale."""
         curvature = jax.grad(lambda u: self.ratings.marginal(u).sum())(jnp.ones((2, 1)))[:, 0]
         return weights._replace(effort=weights.effort + self.thrift * curvature / 2)
 
-    def ceiling(self, frame: Float[Array, "signal ahu"], cat_max: Array, rate: Float[Array, " ahu"]) -> Values:
+    def ceiling(
+        self, frame: Float[Array, "signal ahu"], cat_max: Array, available: Array, rate: Float[Array, " ahu"]
+    ) -> Values:
         """The warmest CAT to allow. Behind the shield, its hottest sensor must leave the shield room to act."""
-        if self.bounds is None:
-            return self.cat
-        return self.cat - jnp.fmax(cat_max - frame[CAT], 0) - self.bounds.clearance(frame, rate)
+        ceiling = self.cat
+        if self.bounds is not None:
+            ceiling = ceiling - jnp.fmax(cat_max - frame[CAT], 0) - self.bounds.clearance(frame, rate)
+        return jnp.minimum(ceiling, self.reserve.ceiling(frame, available)) if self.reserve else ceiling
 
     def offsets(self, applied: Float[Array, "2 ahu"]) -> Float[Array, "2 ahu"]:
         assert self.sag is not None

@@ -9,7 +9,7 @@ from coldaisle.bench.timing import Result
 def page(result: Result) -> Page:
     tiles = {
         "Tracking MPC in band": f"{result['in_band']:.1%}",
-        "Economic MPC's saving against tuned PID": f"{result['saving']:.2%}",
+        "Economic MPC's saving against tuned PID, neither with a reserve for faults": f"{result['saving']:.2%}",
         "The oracle's": f"{result['oracle_saving']:.2%}",
     }
     sections = [

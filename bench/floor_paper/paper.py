@@ -48,7 +48,7 @@ QUICK = Scope(
     floors=1,
     tracking_hours=24,
     effort=Effort(generations=10, margins=3, iterations=60),
-    contenders=[name for name in CONTENDERS if name != "unshielded-economic"],
+    contenders=[name for name in CONTENDERS if name not in ("no-reserve-economic", "unshielded-economic")],
 )
 
 

@@ -24,7 +24,8 @@ CONTENDERS = {
     "trim-respond": "Trim-respond",
     "tracking": "Tracking MPC",
     "default-economic": "Economic MPC",
-    "economic": "Economic, tuned",
+    "no-reserve-economic": "No reserve",
+    "economic": "No reserve, tuned",
     "unshielded-economic": "Same, no shield",
     "oracle": "Oracle",
 }
@@ -142,6 +143,7 @@ def yardsticks(result: Result) -> list[Summary]:
             money,
             [
                 "The baselines are tuned for each floor, on other seeds, and have no guard.",
+                "Economic MPC keeps a reserve for a fan trip or a stuck valve. Its other rows give that up.",
                 f"Against untuned PID, the paper's kind of baseline, the saving in % is: {untuned}.",
             ],
         ),

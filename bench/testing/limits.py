@@ -73,6 +73,7 @@ class Limit(Section):
     ahus: AhuNumbers | None = None
     except_ahus: AhuNumbers | None = None
     grace: float = Field(0, ge=0, description="s for which a signal may stay outside its bounds at a stretch")
+    tracking_only: bool = Field(False, description="economic MPC, which holds no targets, is not judged by it")
     why: str = ""
 
     @model_validator(mode="after")

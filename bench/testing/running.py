@@ -61,7 +61,9 @@ def _run_case(case: Case, controller: Hosted | Remote, path: Path | None, on_ste
         output = _tail(log)
     site, trace, figures = case.site, rig.trace(), None
     if trace and not failures:
-        failures += filter(None, (limit.judge(trace, site) for limit in case.limits))
+        economic = isinstance(controller, Hosted) and site.mpc.is_economic(controller.name)
+        limits = [limit for limit in case.limits if not (economic and limit.tracking_only)]
+        failures += filter(None, (limit.judge(trace, site) for limit in limits))
         failures += idleness(trace, rig.first_command)
         figures = kpis(trace, site.targets, site.costs)
     if trace:

@@ -24,7 +24,8 @@ from coldaisle.traces.weather import Weather, made_up_weather, read_weather
 from coldaisle.twin import Twin
 
 AIM = 0.18
-SITE = 'simulated = true\n[layout]\naisles = 3\n[mpc]\nobjective = "economic"\n[plant]\n[water]'  # all else is default
+# Like the baselines, which are tuned to the very limits, MPC keeps no reserve for a fault. All else is default.
+SITE = 'simulated = true\n[layout]\naisles = 3\n[mpc]\nobjective = "economic"\nfault_reserve = false\n[plant]\n[water]'
 MADE_UP = {"made-up hot": {"mean": 22.0, "swing": 11.0}, "made-up mild": {"mean": 14.0, "swing": 9.0}}
 WARMTH = {"pid": "lat_offset", "trim-respond": "cat_setpoint"}  # the key by which each baseline holds cooler air
 CONTENDERS = ("pid", "trim-respond", "water-only", "floor-only", "whole-plant", "oracle")

@@ -59,15 +59,18 @@ def _baseline(name: str, site: Site, seeds: Sequence[int], effort: Effort, setti
     return Entry({key: x[0] for key, x in figures.items()}, settings)
 
 
-def _mpc(objective: str, site: Site, seeds: Sequence[int], effort: Effort) -> Entry:
-    return Entry(run_mpc(site, seeds, effort.hours, objective=objective), {})
+def _mpc(site: Site, seeds: Sequence[int], effort: Effort, **settings: Any) -> Entry:
+    return Entry(run_mpc(site, seeds, effort.hours, **settings), {})
 
 
 def _tuned_economic(site: Site, seeds: Sequence[int], effort: Effort, shield: bool = True) -> Entry:
-    """The floor is explored once, and the two margins are trimmed for that model on one tuning seed."""
+    """The floor is explored once, and the two margins are trimmed for that model on one tuning seed.
+
+    Like the tuned baselines, it keeps no reserve for a fault.
+    """
     fit = explored(site, TUNING_SEEDS[0])
     run: Callable[..., Figures] = partial(
-        run_mpc, site, hours=effort.hours, fit=fit, shield=shield, objective="economic"
+        run_mpc, site, hours=effort.hours, fit=fit, shield=shield, objective="economic", fault_reserve=False
     )
 
     def trial(settings: Sequence[Settings], seeds: Sequence[int]) -> Figures:
@@ -87,8 +90,9 @@ def _oracle(site: Site, seeds: Sequence[int], effort: Effort) -> Entry:
 CONTENDERS: dict[str, Callable[[Site, Sequence[int], Effort], Entry]] = {
     "untuned-pid": partial(_baseline, "pid", settings=UNTUNED),
     **{name: partial(_baseline, name) for name in BUILDERS},
-    "tracking": partial(_mpc, "tracking"),
-    "default-economic": partial(_mpc, "economic"),
+    "tracking": partial(_mpc, objective="tracking"),
+    "default-economic": partial(_mpc, objective="economic"),
+    "no-reserve-economic": partial(_mpc, objective="economic", fault_reserve=False),
     "economic": _tuned_economic,
     "unshielded-economic": partial(_tuned_economic, shield=False),
     "oracle": _oracle,

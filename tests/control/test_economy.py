@@ -15,11 +15,11 @@ from coldaisle.traces import Source
 from coldaisle.traces.kpis import kpis
 from coldaisle.twin.forecast import Forecast
 
-ECONOMIC = '[mpc]\nobjective = "economic"\n'
+ECONOMIC = '[mpc]\nobjective = "economic"\nfault_reserve = false\n'
 
 
 @pytest.mark.parametrize("physics", ["", floors.SLOW], ids=["built-in", "slow"])
-def test_it_rests_just_inside_the_limits_without_troubling_the_shield(physics):
+def test_with_no_reserve_it_rests_just_inside_the_limits_without_troubling_the_shield(physics):
     floor = floors.site(physics + ECONOMIC)
     trace = floors.drive(floor, hil.make_controller(floor, "mpc", floors.fitted(physics)))
     cat, dp, source = (trace.signals[name][120:] for name in ("cat", "dp", "source"))
