@@ -26,6 +26,10 @@ GOOD = "Time,Supply\n2025-03-14 08:00,18.5\n2025-03-14 08:05,18.7\n"
         ("Time,Supply\n2025-03-14 08:00,18,5\n2025-03-14 08:05,18,7\n", "more cells than the header"),
         (GOOD + "Time,Return\n2025-03-14 08:00,30\n", "second table with other columns begins at row 4"),
         (GOOD + '2025-03-14 08:10,"18.9\n2025-03-14 08:15,19\n2025-03-14 08:20,19\n', "quote that is not closed"),
+        (
+            GOOD + '2025-03-14 08:10,"18.9\n2025-03-14 08:15,"19,1"\n' + GOOD[12:],
+            "quote before '18.9' takes in the next",
+        ),
         (GOOD + "soon,1\n" * 20, "row 4, 'soon 1'"),
         ("Date,Slot,Supply\n" + "".join(f"2025-03-14,{hour},{hour}\n" for hour in range(24)), "no time of day"),
         (bytes(range(256)) * 50, "log.csv"),

@@ -78,3 +78,8 @@ def test_prices_with_a_unit_in_each_cell(load, header, cells):
     rows = "".join(f"{3600 * i};{cell};{'Peak' if i else 'Base'}\n" for i, cell in enumerate(cells.split("|") * 2))
     prices = SeriesFile(file=str(load.write("prices.csv", f"Time (s);{header};Band\n{rows}")))
     assert_allclose(rate_at(prices, np.array([0, 3600.0]), 0), [0.12, -0.05])
+
+
+def test_one_stray_word_does_not_renumber_on_and_off(load):
+    trace = load("Time,Fan\n0,On\n1,Off\n2,Oops\n3,On\n")
+    assert_array_equal(trace.signals["fan"], [1, 0, np.nan, 1])

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from coldaisle.traces.errors import InputError
@@ -95,6 +96,23 @@ class CsvTable:
                 yield pending.popleft().result()
 
     def _parse(self, text: str, usual: int, width: int, types: dict[str, pa.DataType], mark: str) -> Block:
+        block = self._cells(text, usual, width, types, mark)
+        if '"' in text and len(block.columns[0]) < text.count("\n"):
+            self._check_quotes(block.columns)
+        return block
+
+    def _check_quotes(self, columns: list[pa.Array]) -> None:
+        """A stray quote makes one cell of all the rows up to the next quote. Such a cell holds their stamps."""
+        for column in (column for column in columns if column.type == pa.string()):
+            for row in np.flatnonzero(pc.match_substring(column, "\n"))[:100].tolist():
+                first, second = column[row].as_py().split("\n")[:2]
+                pairs = zip(second.split(self.separator), columns, strict=False)
+                if any(stamp_kind(text) and stamp_kind(str(other[row])) for text, other in pairs):
+                    raise InputError(
+                        f"{self.name}: the quote before '{first[:30]}' takes in the next row, '{second[:40]}'; close it"
+                    )
+
+    def _cells(self, text: str, usual: int, width: int, types: dict[str, pa.DataType], mark: str) -> Block:
         chunk = text.encode()
         quotes = int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord('"'))) if b'"' in chunk else 0
         if not (self._spaced_quotes or quotes % 2):

@@ -25,7 +25,7 @@ def find_states(parts: Sequence[Part]) -> dict[str, int]:
     if 10 * numbers >= counts.total() or not 1 < len(counts) <= min(MAX_STATES, counts.total() - 1):
         return {}
     on_off = counts.total() - unknown
-    if 10 * unknown < on_off and unknown < 3:  # a stray word among on and off
+    if (10 * unknown < on_off and unknown < 3) or unknown == 1 < on_off - 1:  # a stray word among on and off
         return {}
     return {word: number for number, word in enumerate(sorted(counts))}
 
