@@ -23,7 +23,7 @@ FIRST_RECONNECT_DELAY = 0.05
 LONGEST_RECONNECT_DELAY = 2.0
 TIMEOUTS_BEFORE_REDIAL = 2  # a peer that lost power never closes its end
 WAKING_TIME = 2.0  # seconds for which a device may ignore a new connection
-HURRY_TIME = 1.0  # seconds after a unit falls silent in which its neighbours may turn out silent too
+HURRY_TIME = 1.0  # seconds, beyond one timeout, in which a silent unit's neighbours may turn out silent too
 HURRIED_TIMEOUT = 0.1  # at least, and at least `SLOWNESS` times the unit's longest recent reply time
 SLOWNESS = 4
 
@@ -32,12 +32,13 @@ class Channel:
     """One connection or serial port: one request at a time, with gaps, reopened as often as it takes.
 
     It is `crowded` if a timeout for each of its units would outlast a watchdog. `feeding` is a task that feeds the
-    units that answer; requests to silent ones wait for it.
+    units that answer; requests to silent ones wait for it, one at a time, each holding `silent_turn`.
     """
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.turn = asyncio.Lock()
+        self.silent_turn = asyncio.Lock()
         self.openings = 0
         self.crowded = False
         self.hurry_until = -math.inf
@@ -122,9 +123,19 @@ class Unit:
 
     async def ask(self, request: Request) -> Sequence[int]:
         """The words read, or none for an acknowledged write. Raises `NoReply` or `Refused`; never sends twice."""
-        if self.failures and (feeding := self.channel.feeding) and feeding is not asyncio.current_task():
-            await asyncio.wait([feeding])
+        channel = self.channel
+        if not self.failures or channel.feeding is asyncio.current_task():
+            return await self._ask(request)
+        async with channel.silent_turn:
+            if channel.feeding:
+                await asyncio.wait([channel.feeding])
+            return await self._ask(request)
+
+    async def _ask(self, request: Request) -> Sequence[int]:
+        failures = self.failures
         async with self.channel.turn:
+            if self.channel.crowded and self.failures > failures:
+                raise NoReply("no reply to the request just before")
             sent_at = perf_counter()
             try:
                 if self._owes_reply:
@@ -149,7 +160,7 @@ class Unit:
         now = perf_counter()
         if not self.failures:
             self._silent_before, self._lost_at = self.silent_at, sent_at
-            self.channel.hurry_until = now + HURRY_TIME
+            self.channel.hurry_until = now + HURRY_TIME + self.group.profile.timeout
         self.failures += 1
         self.silent_at = now
         self._owes_reply = self.device.endpoint.transport != "tcp"

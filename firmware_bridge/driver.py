@@ -13,7 +13,7 @@ from coldaisle.firmware_bridge.evidence import Cause, Evidence
 from coldaisle.firmware_bridge.poller import Report
 from coldaisle.firmware_bridge.preflight import Unsafe
 from coldaisle.firmware_bridge.scan import State, look
-from coldaisle.firmware_bridge.wire import LinkError
+from coldaisle.firmware_bridge.wire import LinkError, Refused
 
 PERIODS_BETWEEN_STARTS = 3  # of a device that would not start
 
@@ -54,8 +54,8 @@ class Driver:
         """Take in a read that began at `asked_at`. Returns whether the device needs `attend`."""
         self.answering = state.known
         self.available = state.known and not override and not state.fault
-        if state.blank:
-            self.evidence.blank()
+        if state.blank or state.refused:
+            self.evidence.mute()
         if not state.known:
             return state.blank and self._minded and not self.profile.hands_back
         self._running = state.running
@@ -195,7 +195,7 @@ class Driver:
         asked_at, state = perf_counter(), await look(self.unit)
         if state.blank and self._minded and not self.profile.hands_back:
             # A stopped fan's registers can all be 0 too. Unlike those of a glitch, they take a command.
-            self.evidence.blank()
+            self.evidence.mute()
             await self._actuator.send(self._acknowledged)
             asked_at, state = perf_counter(), await look(self.unit)
             if state.known and not self._strayed(state):
@@ -277,9 +277,10 @@ class Driver:
         if not (self.evidence.interrupted or self._lapsed):
             if not read:
                 return True
-            if await self._actuator.seems_unchanged(self._acknowledged):
-                self.evidence.obeyed(asked_at)
-                return True
+            with suppress(Refused):
+                if await self._actuator.seems_unchanged(self._acknowledged):
+                    self.evidence.obeyed(asked_at)
+                    return True
         state = await self._attend()
         return state.known and state.enabled
 
@@ -302,7 +303,7 @@ class Driver:
             self._lose(str(error))
             return False
         except LinkError as error:
-            self.disturbed = True
+            self.disturbed = self.evidence.write_failed = True
             return self._complain("write_failed", error)
         self._remember(words)
         self.evidence.fed(sent_at)

@@ -15,6 +15,7 @@ class Cause(Enum):
     OPERATOR = "an operator has it"
     RESTART = "it restarted, or its watchdog ran out while it did not answer"
     PAUSE = "its watchdog ran out while coldaisle was paused"
+    REFUSED = "its watchdog ran out while it refused its commands"
     DROPPED = "its watchdog ran out while its AHU was out of the plan"
 
 
@@ -28,15 +29,16 @@ class Evidence:
         self._unit, self._speed = unit, speed
         self.watchdog = math.inf
         self.fed_at = -math.inf
+        self.write_failed = False  # the latest one
         self.left_out = False  # of the latest command to the floor
-        self._obeyed_at = self._blank_at = self._starved_at = self._settled_at = -math.inf
+        self._obeyed_at = self._mute_at = self._starved_at = self._settled_at = -math.inf
         self._starved_by = Cause.PAUSE
         self._cause: Cause | None = None
 
     @property
     def interrupted(self) -> bool:
-        """Whether it has been silent or blank."""
-        return max(self._unit.silent_at, self._blank_at) >= self._obeyed_at
+        """Whether it has been silent or mute."""
+        return max(self._unit.silent_at, self._mute_at) >= self._obeyed_at
 
     @property
     def overdue(self) -> float:
@@ -57,12 +59,13 @@ class Evidence:
         """A read that began at that time found it as it was told."""
         self._obeyed_at, self._settled_at, self._cause = max(self._obeyed_at, asked_at), -math.inf, None
 
-    def blank(self) -> None:
-        self._blank_at, self._cause = perf_counter(), None
+    def mute(self) -> None:
+        """It answered a read with zeros or an exception, as a device may while it starts."""
+        self._mute_at, self._cause = perf_counter(), None
 
     def fed(self, sent_at: float) -> None:
         self._note_starving()
-        self.fed_at = sent_at
+        self.fed_at, self.write_failed = sent_at, False
 
     def commanded(self, included: bool) -> None:
         """The floor was commanded, with this device or without."""
@@ -87,5 +90,7 @@ class Evidence:
         now = perf_counter()
         if now - self.fed_at > EARLY_WATCHDOG * self.watchdog:
             if self._starved_at < self.fed_at:
-                self._starved_by = Cause.DROPPED if self.left_out else Cause.PAUSE
+                self._starved_by = (
+                    Cause.DROPPED if self.left_out else Cause.REFUSED if self.write_failed else Cause.PAUSE
+                )
             self._starved_at = now

@@ -19,6 +19,7 @@ PERIODS_OF_GRACE = 3
 LONGEST_NAP = 1.0
 SHORTEST_NAP = 0.002
 MOST_GLANCES = 500  # each second, over the whole floor
+RAREST_GLANCES = 4  # times the interval that a device asks for
 
 
 class Feeder:
@@ -31,10 +32,10 @@ class Feeder:
         self._holds: list[tuple[float, float]] = []  # start and end
         least = len(drivers) / MOST_GLANCES
         self._glance_every = {driver: max(driver.unit.brief, least) for driver in drivers}
-        self._glance_at = {  # glances that are hardly more frequent than the steps would add nothing
-            driver: -math.inf if driver.unit.brief and self._glance_every[driver] < period else math.inf
-            for driver in drivers
-        }
+        self._glance_at = dict.fromkeys(drivers, -math.inf)
+        for driver, interval in self._glance_every.items():
+            if interval > min(period, RAREST_GLANCES * driver.unit.brief):  # they would miss most restarts
+                self._glance_at[driver] = math.inf
 
     def commanded(self, drivers: list[Driver]) -> None:
         until = perf_counter() + self._grace
@@ -81,9 +82,13 @@ class Feeder:
                 channel.feeding = asyncio.create_task(_feed(answering))
                 await channel.feeding
                 channel.feeding = None
+                await asyncio.sleep(SHORTEST_NAP)
+            elif channel.turn.locked() or channel.silent_turn.locked():
+                await _nap(news, min(next_feed, next_glance) - now)
             elif due:
+                await asyncio.sleep(0)  # a closed connection fails without ever yielding
                 await due[0].feed()
-            elif next_glance <= now and not channel.turn.locked():
+            elif next_glance <= now:
                 await self._glance(sorted(feeds, key=self._glance_at.__getitem__), next_feed)
                 if channel.endpoint.baud:  # glances take at most half of a serial line's time
                     line_free_at = 2 * perf_counter() - now
@@ -91,13 +96,15 @@ class Feeder:
                 await _nap(news, min(next_feed, next_glance) - now)
 
     async def _glance(self, drivers: list[Driver], until: float) -> None:
-        """At those that are due, until one is silent, the line is wanted, or feeding is."""
+        """At those that are due, until one is silent or it is time to feed."""
         for driver in drivers:
             start = perf_counter()
             if self._glance_at[driver] > start:
                 return
-            if not driver.busy.locked():
-                await driver.glance()
+            if driver.busy.locked():
+                self._glance_at[driver] = start + self._glance_every[driver]
+                continue
+            await driver.glance()
             failures, now = driver.unit.failures, perf_counter()
             rest = max(self._glance_every[driver], LONGEST_REST * (now - start) * bool(failures))
             self._glance_at[driver] = start + rest * (failures != 1)  # one lost frame is followed up at once
@@ -111,7 +118,7 @@ class Feeder:
 
 async def _feed(drivers: list[Driver]) -> None:
     for driver in drivers:
-        if not driver.busy.locked():  # its holder may be waiting for this task
+        if not (driver.unit.failures or driver.busy.locked()):  # the lock's holder may be waiting for this task
             await driver.feed()
 
 

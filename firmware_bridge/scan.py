@@ -20,10 +20,13 @@ _USUAL_FLAGS = {"enable": True, "running": True, "fault": False, "override": Fal
 
 
 class State(NamedTuple):
-    """What a device says of itself. Unless it is `known`, only `blank` counts: whether it gave nothing but zeros."""
+    """What a device says of itself. The rest counts only if it is `known`; if not, it may have been `blank`, giving
+    nothing but zeros, or have `refused` to say.
+    """
 
     known: bool
     blank: bool
+    refused: bool
     enabled: bool
     running: bool
     fault: bool
@@ -109,12 +112,15 @@ class Scan:
 
     def state_known(self) -> np.ndarray:
         """bool [devices]: whether its commands and flags were all read."""
-        columns = [columns[0, 0] for name, columns in self.columns.items() if name not in READINGS]
-        return np.all(self.status[:, columns] == 0, axis=1)
+        return np.all(self._state_status() == 0, axis=1)
+
+    def _state_status(self) -> np.ndarray:
+        return self.status[:, [columns[0, 0] for name, columns in self.columns.items() if name not in READINGS]]
 
     def states(self) -> list[State]:
         flags = [self.flag(name, usual) for name, usual in _USUAL_FLAGS.items()]
-        rows = np.stack([self.state_known(), self.blank, *flags], axis=1).tolist()
+        refused = np.any(self._state_status() == Quality.REFUSED, axis=1)
+        rows = np.stack([self.state_known(), self.blank, refused, *flags], axis=1).tolist()
         shown = {name: self.words[:, self.columns[name][0]].tolist() for name in self.group.profile.commands}
         return [State._make([*row, {name: words[n] for name, words in shown.items()}]) for n, row in enumerate(rows)]
 

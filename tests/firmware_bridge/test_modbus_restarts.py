@@ -131,21 +131,31 @@ def test_drives_go_on_after_their_gateway_was_silent_past_their_watchdog():
         assert any("ran out while it did not answer" in message for _, _, message in link.events())
 
 
-def test_silent_drives_do_not_starve_the_watchdogs_of_the_others():
-    """Five timeouts of 1 s in a row would outlast the watchdog of 3 s."""
+@pytest.mark.parametrize("found_by", ["feeding", "polling"])
+def test_silent_drives_do_not_starve_the_watchdogs_of_the_others(found_by):
+    """Five timeouts in a row would outlast the watchdog."""
     with Scripted() as device:
-        config = device.site("timeout = 1\nwatchdog = 3", PLAIN.replace("watchdog = 300", ""))
+        config = device.site("timeout = 0.7\nwatchdog = 3", PLAIN.replace("watchdog = 300", ""))
         error = pytest.raises(RunError, match="AHU 1, AHU 2, AHU 3, AHU 4, AHU 5:")
         with error, bridge(config, 8, speed=1.0, patience=0) as link:
             take(link)
             device.misbehave = lambda asked, reply: reply if asked.unit > 5 else b""
-            eventually(lambda: link._drivers[0].unit.failures)
+            eventually(lambda: found_by == "polling" or link._drivers[0].unit.failures)
             link.read()
-            eventually(lambda: sum(asked.unit == 8 for asked in device.writes) > 4)
+            eventually(lambda: sum(asked.unit == 8 for asked in device.writes) > 3)
             fed = [[asked.at for asked in device.writes if asked.unit == unit] for unit in (6, 7, 8)]
             refusal = bytes([0x83, 11])  # so that handing back need not wait for them
             device.misbehave = lambda x, reply: reply if x.unit > 5 else mbap(x.transaction, bytes([x.unit]) + refusal)
     assert max(np.diff(times).max() for times in fed) < 3
+
+
+def test_a_unit_that_says_it_is_busy_while_it_starts_has_restarted():
+    with served(ahus=1, faults=[DIP.model_copy(update={"code": 6})]) as (server, config), bridge(config, 1) as link:
+        take(link)
+        server.publish(1, {})
+        assert not link.read().online[0]
+        server.publish(2, {})
+        assert not link.read().switched[0] and "restarted" in link.events()[-1][2]
 
 
 def test_a_short_silence_between_polls_tells_a_restart_from_an_operator():

@@ -91,7 +91,7 @@ def test_quirks(shared, tmp_path, quirk, said):
     assert said in text and "operator" not in text and ended.returncode == (quirk in ("unit", "length")), text
     if runs:
         assert writes.endswith("holding 0 = 0\n")
-        assert read_trace(tmp_path / "run.h5").signals["source"][-1, 0] in (Source.CONTROLLER, Source.SHIELD)
+        assert read_trace(tmp_path / "run.h5").signals["source"][-1, 0] in (Source.CONTROLLER, Source.GUARD)
 
 
 @pytest.mark.parametrize(
