@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 from trends import xlsx
 
+from coldaisle.traces.importing import archive
 from coldaisle.traces.importing.archive import unpacked
 
 
@@ -66,6 +67,17 @@ def test_a_workbook_under_the_wrong_suffix(load):
 def test_a_changed_digit_in_the_zip_is_refused(load):
     data = rezipped(book(hours((2024, 5, 20), 4)))
     assert "cannot be read as a workbook" in load.refusal({"book.xlsx": data.replace(b"<v>3<", b"<v>8<")})
+
+
+@pytest.mark.parametrize(("far", "corner"), [("ZZ99999", "ZZ99999"), ("B99999999", "B99999999"), ("XFD9", "XFD4001")])
+def test_a_far_cell_that_the_sheet_does_not_declare_is_refused(load, monkeypatch, far, corner):
+    monkeypatch.setattr(archive, "HEAD_BYTES", 999)
+    result = io.BytesIO()
+    data = xlsx([[0, 0]] * 4001)
+    with zipfile.ZipFile(io.BytesIO(data)) as source, zipfile.ZipFile(result, "w") as target:
+        for name in source.namelist():
+            target.writestr(name, source.read(name).replace(b'r="B4000"', f'r="{far}"'.encode()))
+    assert f"reaches cell {corner}," in load.refusal({"book.xlsx": result.getvalue()})
 
 
 def half_converted(times, spelling):
@@ -132,8 +144,8 @@ def test_the_other_formats_say_that_they_count_from_1904(tmp_path, flag):
         "content.xml": f'<table:null-date table:date-value="{("1899-12-30", "1904-01-01")[flag]}"/>',
     }
     for name, content in parts.items():
-        with zipfile.ZipFile(tmp_path / "in.zip", "w") as archive:
-            archive.writestr(name, content)
+        with zipfile.ZipFile(tmp_path / "in.zip", "w") as packed:
+            packed.writestr(name, content)
         assert unpacked(tmp_path / "in.zip", tmp_path).from_1904 == flag
     (tmp_path / "in.xls").write_bytes(b"\xd0\xcf\x11\xe0" + bytes([0x22, 0, 2, 0, flag, 0, 0x0E, 0, 2, 0, 1, 0]))
     assert unpacked(tmp_path / "in.xls", tmp_path).from_1904 == flag

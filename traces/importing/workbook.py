@@ -62,7 +62,7 @@ def sheets(path: Path, wanted: str | None, scratch: Path) -> Iterator[Table]:
 
 
 def _sheet_rows(sheet: CalamineSheet) -> Iterator[Row]:
-    return ([_text(cell) for cell in row] for row in sheet.iter_rows())
+    return (list(map(_text, row)) for row in sheet.iter_rows())
 
 
 def _text(cell: object) -> str:
