@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -65,6 +66,7 @@ def _sheet_rows(sheet: CalamineSheet) -> Iterator[Row]:
     return (list(map(_text, row)) for row in sheet.iter_rows())
 
 
+@lru_cache(1 << 15, typed=True)  # readings repeat, and writing a float is the slowest step
 def _text(cell: object) -> str:
     if isinstance(cell, float):
         text = repr(cell).removesuffix(".0")
