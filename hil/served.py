@@ -19,6 +19,7 @@ from coldaisle.hil.interlock import Signals, Stopped
 from coldaisle.hil.plant import RecordedPlant
 from coldaisle.hil.roster import make_pid
 from coldaisle.hil.site import Site
+from coldaisle.hil.wiring import Wiring
 from coldaisle.traces import InputError, Source, Trace
 from coldaisle.twin import Twin
 
@@ -85,7 +86,7 @@ class ServedTwin:
         # Settling meets no event, and without them one compiled program serves any list of faults.
         start = settled(site.build_twin().without_events(), self._pid, seed % 2**31)
         self._floor, self._loops, self._tick = start, jnp.full((2, 2, site.ahus), jnp.nan, jnp.float32), 0
-        self._sensors, self._local_pid = sensors, local_pid
+        self._sensors, self._local_pid, self._wiring = sensors, local_pid, Wiring(site.wiring_faults)
         self._next(
             np.zeros(site.ahus, bool), np.zeros((2, site.ahus)), math.nan
         )  # compile now, not while a client waits
@@ -108,11 +109,11 @@ class ServedTwin:
         return jax.device_get(_true_row(self._twin, self._floor))
 
     def advance(self, remote: np.ndarray, command: np.ndarray, water: float = math.nan) -> None:
-        self._floor, self._loops = self._next(remote, command, water)
+        self._floor, self._loops = self._next(remote, self._wiring.commands(self.elapsed, command, self.applied), water)
         self._tick += 1
 
     def snapshot(self) -> Snapshot:
-        values = jax.device_get(_shown(self._twin, self._floor)) | self._dew_point
+        values = self._wiring.readings(self.elapsed, jax.device_get(_shown(self._twin, self._floor))) | self._dew_point
         mapped = {name: x[:, : self._sensors.get(name)] if x.ndim == 2 else x for name, x in values.items()}
         return self.elapsed, {name: x[:, 0] if x.shape[1:] == (1,) else x for name, x in mapped.items()}
 

@@ -14,6 +14,7 @@ from coldaisle.controllers.shield import ShieldConfig
 from coldaisle.controllers.water import WaterConfig
 from coldaisle.firmware_bridge import LinkFault, ModbusConfig
 from coldaisle.hil.supervisor import SupervisorConfig
+from coldaisle.hil.wiring import WiringFault
 from coldaisle.mpc import LimitsConfig, MpcConfig
 from coldaisle.traces import InputError, Trace
 from coldaisle.traces.kpis import Costs, Tally, Targets
@@ -52,6 +53,7 @@ class Site(Section):
     water: WaterConfig | None = None
     forecast: ForecastConfig | None = None
     link_faults: tuple[LinkFault, ...] = ()
+    wiring_faults: tuple[WiringFault, ...] = ()
     _text: str = PrivateAttr("")
     _origin: str = PrivateAttr("the site")
 
@@ -74,6 +76,11 @@ class Site(Section):
                 raise ValueError(f"scenario.events[{i}]: {event.kind} needs a plant; add a [plant] table")
             if (event.sensor or 1) > sensors:
                 raise ValueError(f"scenario.events[{i}].sensor: {event.signal} has sensors 1 to {sensors}")
+        for i, fault in enumerate(self.wiring_faults):
+            if max(fault.ahus) > self.ahus:
+                raise ValueError(f"wiring_faults[{i}].ahus: the floor has AHUs 1 to {self.ahus}")
+            if (fault.sensor or 1) > self.sensors.group:
+                raise ValueError(f"wiring_faults[{i}].sensor: {fault.signal} has sensors 1 to {self.sensors.group}")
         return self
 
     @model_validator(mode="after")
