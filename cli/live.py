@@ -1,6 +1,9 @@
 """Commands for a floor on the other end of Modbus."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Exit, Option
 
@@ -9,8 +12,11 @@ from coldaisle.cli.common import Force, Json, SiteFile, TraceFile, emit, fail, t
 from coldaisle.cli.views import fit_result, fit_views, kpi_table, objective_notes
 
 if TYPE_CHECKING:
-    from coldaisle.hil import Access, Site
-    from coldaisle.hil.runner import Outcome
+    from coldaisle.hil import Access, Site, Unsound
+    from coldaisle.hil.commissioning import Commissioned
+    from coldaisle.hil.runner import Outcome, Watcher
+
+T = TypeVar("T")
 
 Write = Annotated[bool, Option("--write", help="Command the devices. Without it, nothing is written to any.")]
 Pilot = Annotated[str | None, Option("--ahus", metavar="LIST", help="Only these AHUs, such as 1-4,9.")]
@@ -34,8 +40,47 @@ def _access(write: bool, speed: float | None, lock_step: bool, ahus: str | None)
     return Access(write, opt.chosen_speed(speed, lock_step), _numbers(ahus))
 
 
-def _result(outcome: "Outcome", write: bool, device: str) -> dict[str, Any]:
-    return outcome.kpis._asdict() | {"missed_deadlines": outcome.missed_deadlines, "written": write, "device": device}
+def _watched(site: "Site", job: Callable[["Watcher"], T]) -> tuple[T, "Unsound | None"]:
+    """Run under the monitor. A run that ends unsound still has a result to show before its error."""
+    from rich.console import Console
+
+    from coldaisle.hil import Unsound
+    from coldaisle.hil.monitor import watching
+
+    try:
+        with watching(site, Console(stderr=True)) as watch:
+            return job(watch), None
+    except Unsound as error:
+        return error.result, error
+
+
+def _result(outcome: "Outcome", write: bool, device: str, unsound: "Unsound | None") -> dict[str, Any]:
+    troubles = {
+        kind: [{"ahu": found.ahu + 1, "message": found.reason} for found in getattr(unsound, kind, ())]
+        for kind in ("given_up", "alarms")
+    }
+    run = {"missed_deadlines": outcome.missed_deadlines, "written": write, "device": device}
+    return outcome.kpis._asdict() | run | troubles
+
+
+def _check_notes(done: "Commissioned") -> list[str]:
+    if done.check is None:
+        return []
+    passed = f"The point-to-point check found no fault, in {60 * done.check.kpis.hours:.0f} minutes."
+    return [passed, *(f"{finding}." for finding in done.unchecked)]
+
+
+def _control_hint(site: Path, done: "Commissioned", options: dict[str, object]) -> str:
+    """The command that controls the same AHUs, at the same address, with the new model."""
+    from coldaisle.hil.trust.fitting import spans
+
+    assert done.fit and done.fit.provenance and done.folder
+    if len(learned := done.fit.provenance.ahus) < done.fit.model.layout.ahus:
+        options = {"--ahus": spans(learned)} | options
+    words = ["coldaisle", "run", site, "--controller", "mpc", "--model", done.folder / "model.h5", "--write"]
+    for name, value in options.items():
+        words += [] if value is None or value is False else [name] if value is True else [name, value]
+    return f"To control with this model: {shlex.join(map(str, words))} --hours H --out TRACE"
 
 
 def _water_notes(site: "Site", access: "Access") -> list[str]:
@@ -112,14 +157,11 @@ def commission(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Explore a floor over Modbus, fit its model, and control it by MPC.
+    """Check each unit over Modbus, explore the floor, fit its model, and control it by MPC.
 
     Example: coldaisle commission site.toml --write --speed 100 --explore-hours 3 --control-hours 2 --out hall
     """
-    from rich.console import Console
-
     from coldaisle import hil
-    from coldaisle.hil.monitor import watching
     from coldaisle.traces import FLOOR_UNITS
 
     floor, access, used = (
@@ -127,29 +169,35 @@ def commission(
         _access(write, speed, lock_step, ahus),
         hil.configure(device),
     )
-    with watching(floor, Console(stderr=True)) as watch:
-        explored, fit, controlled = hil.commission(
+    done, unsound = _watched(
+        floor,
+        lambda watch: hil.commission(
             floor, explore_hours, control_hours, out, access, solver=solver, seed=seed, force=force, watch=watch
-        )
+        ),
+    )
+    explored, fit, controlled = done.explore, done.fit, done.control
     phases = {"explore": explored} | ({"mpc": controlled} if controlled else {})
     notes = _notes(sum(phase.missed_deadlines for phase in phases.values()), write)
     notes += _water_notes(floor, access) if controlled else []
-    if not controlled:
-        approve = (
-            f"To control with this model: coldaisle run {site} --controller mpc --model {out / 'model.h5'} --write"
-        )
-        notes.append(
-            f"{approve} --hours H --out TRACE" if write else "A model needs the fans and valves to move; add --write."
-        )
+    if not write:
+        notes.append("A model needs the fans and valves to move; add --write.")
+        notes += [f"The earlier files in {out} are unchanged; these are in {done.folder}."] * (done.folder != out)
+    elif not (controlled or unsound):
+        options = {"--host": host, "--port": port, "--speed": speed, "--lock-step": lock_step}
+        notes.append(_control_hint(site, done, dict(options)))
     emit(
         as_json,
-        _result(controlled or explored, write, used)
-        | {"phase": list(phases)[-1], "explore": explored.kpis._asdict(), "model": fit and fit_result(fit)},
+        _result(controlled or explored, write, used, unsound)
+        | {"phase": list(phases)[-1], "explore": explored.kpis._asdict(), "model": fit and fit_result(fit)}
+        | {"check": done.check and done.check.kpis._asdict(), "out": done.folder},
+        *_check_notes(done),
         *([*fit_views(fit, FLOOR_UNITS), ""] if fit else []),
         kpi_table(floor.name, {f"{name}, {phase.kpis.hours:.3g} h": phase.kpis for name, phase in phases.items()}),
         *objective_notes(floor, list(phases)[-1]),
         *notes,
     )
+    if unsound:
+        raise unsound
 
 
 def run(
@@ -176,29 +224,30 @@ def run(
 
     Example: coldaisle run site.toml --controller mpc --model hall/model.h5 --write --speed 100 --hours 1 --out run.h5
     """
-    from rich.console import Console
-
     from coldaisle import hil
-    from coldaisle.hil.monitor import watching
 
     floor, access, used = (
         hil.load_site(site).at(host, port),
         _access(write, speed, lock_step, ahus),
         hil.configure(device),
     )
-    with watching(floor, Console(stderr=True)) as watch:
-        outcome = hil.run(
+    outcome, unsound = _watched(
+        floor,
+        lambda watch: hil.run(
             floor, controller, hours, out, access, model=model, solver=solver, seed=seed, force=force, watch=watch
-        )
+        ),
+    )
     view = kpi_table(f"{floor.name}, {outcome.kpis.hours:.4g} h", {controller: outcome.kpis})
     emit(
         as_json,
-        _result(outcome, write, used),
+        _result(outcome, write, used, unsound),
         view,
         *objective_notes(floor, controller),
         *_notes(outcome.missed_deadlines, write),
         *_water_notes(floor, access),
     )
+    if unsound:
+        raise unsound
 
 
 def monitor(

@@ -43,10 +43,9 @@ def identify(
         claim(path, force, inputs=[trace, site])
     with open_trace(trace) as recorded:
         if site:
-            from coldaisle.hil import load_site
+            from coldaisle.hil import fit_site, load_site
 
-            floor = load_site(site)
-            fit = learning.fit_floor(recorded, floor.graph, floor.period, lags, opt.conditions(where))
+            fit = fit_site(load_site(site), recorded, lags, opt.conditions(where))
         else:
             fit = learning.fit_plain(recorded, outputs or (), inputs or (), lags, opt.conditions(where))
         units = recorded.units_of(fit.held_out.rmse)

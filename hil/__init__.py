@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from coldaisle.hil.calibrating import calibrate
+    from coldaisle.hil.commissioning import commission
     from coldaisle.hil.demonstration import demo
-    from coldaisle.hil.live import LOCK_STEP, Access, commission, run
+    from coldaisle.hil.live import LOCK_STEP, Access, run
     from coldaisle.hil.replaying import driven_twin, shadow
     from coldaisle.hil.roster import make_controller, make_mpc, make_pid
     from coldaisle.hil.runtime import configure
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from coldaisle.hil.sizing import Nameplate, sized
     from coldaisle.hil.stepper import Stepper
     from coldaisle.hil.template import site_text, write_site
+    from coldaisle.hil.trust.findings import Unsound
+    from coldaisle.hil.trust.fitting import fit_site
 
 __all__ = [
     "LOCK_STEP",
@@ -26,11 +29,13 @@ __all__ = [
     "Nameplate",
     "Site",
     "Stepper",
+    "Unsound",
     "calibrate",
     "commission",
     "configure",
     "demo",
     "driven_twin",
+    "fit_site",
     "load_site",
     "make_controller",
     "make_mpc",
@@ -48,8 +53,9 @@ __all__ = [
 
 _MODULES = {
     "calibrating": ("calibrate",),
+    "commissioning": ("commission",),
     "demonstration": ("demo",),
-    "live": ("LOCK_STEP", "Access", "commission", "run"),
+    "live": ("LOCK_STEP", "Access", "run"),
     "replaying": ("driven_twin", "shadow"),
     "roster": ("make_controller", "make_mpc", "make_pid"),
     "runtime": ("configure",),
@@ -59,6 +65,8 @@ _MODULES = {
     "sizing": ("Nameplate", "sized"),
     "stepper": ("Stepper",),
     "template": ("site_text", "write_site"),
+    "trust.findings": ("Unsound",),
+    "trust.fitting": ("fit_site",),
 }
 
 

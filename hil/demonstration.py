@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from coldaisle.hil.live import LOCK_STEP, Access, commission
+from coldaisle.hil.commissioning import commission
+from coldaisle.hil.live import LOCK_STEP, Access
 from coldaisle.hil.outside import apart
 from coldaisle.hil.runner import Watcher
 from coldaisle.hil.simulation import simulate
@@ -60,7 +61,7 @@ def demo(
     site = write_site(path, site_text(ahus), force=force)
     with server_process(path, "--lock-step", "--seed", str(seed), "--device", "cpu") as port:
         access = Access(write=True, speed=LOCK_STEP)
-        explored, fit, controlled = commission(
+        explored, fit, controlled, checked, *_ = commission(
             site.at(port=port),
             EXPLORE_HOURS,
             CONTROL_HOURS,
@@ -71,8 +72,8 @@ def demo(
             force=force,
             watch=watch,
         )
-    assert fit is not None and controlled is not None
+    assert fit is not None and controlled is not None and checked is not None
     # Taking over is one step of the served twin, so this is where MPC began: PID meets the same load and water.
-    first_step = 1 + site.steps(EXPLORE_HOURS)
+    first_step = 1 + site.steps(checked.kpis.hours) + site.steps(EXPLORE_HOURS)
     pid = simulate(site, "pid", CONTROL_HOURS, baseline, guard=False, seed=seed, first_step=first_step, force=force)
     return Demo(explored.kpis, fit, controlled.kpis, pid)

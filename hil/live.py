@@ -1,4 +1,4 @@
-"""Runs over Modbus: one controller, or the whole commissioning of a floor."""
+"""Runs over Modbus: connecting to a floor, and running one controller on it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,19 +17,19 @@ from coldaisle.hil.custody import Alarm
 from coldaisle.hil.interlock import Interlock, Signals, Stopped
 from coldaisle.hil.outlook import Outlook
 from coldaisle.hil.outside import GuardedOutside, OutsideStepper, is_outside
-from coldaisle.hil.roster import approved, make_controller, rehearsal
+from coldaisle.hil.roster import approved, make_controller
 from coldaisle.hil.runner import Outcome, Runner, Watcher
 from coldaisle.hil.served import checked_speed
 from coldaisle.hil.site import Site
 from coldaisle.hil.stepper import Stepper, Stepping
+from coldaisle.hil.trust.fitting import check_provenance
 from coldaisle.hil.water import LiveWater, WaterAround, check_devices, with_water
-from coldaisle.identify import Fit, fit_floor, write_model
+from coldaisle.identify import Fit
 from coldaisle.mpc import Solver
-from coldaisle.traces import InputError, RunError, open_trace
+from coldaisle.traces import InputError
 from coldaisle.traces.files import claim
 
 LOCK_STEP = math.inf
-LONGEST_FIT = 120.0  # wall seconds for which watchdogs are fed with the last command
 
 
 class Access(NamedTuple):
@@ -62,12 +62,6 @@ class Access(NamedTuple):
 
 
 SHADOW = Access()
-
-
-class Commissioned(NamedTuple):
-    explore: Outcome
-    fit: Fit | None  # None only in a shadow run too short to fit
-    control: Outcome | None  # None if no control was asked for, or if a shadow run gave no usable model
 
 
 @contextmanager
@@ -120,7 +114,7 @@ def _extended(site: Site, outlook: Outlook | None, seen: Observation) -> Observa
     return outlook.blank(seen) if outlook else seen
 
 
-def _compiled(site: Site, controller: Controller, outlook: Outlook | None, seed: int = 0) -> Stepper:
+def compiled_for(site: Site, controller: Controller, outlook: Outlook | None, seed: int = 0) -> Stepper:
     return Stepper(controller, seed).compile(site.ahus, partial(_extended, site, outlook))
 
 
@@ -140,73 +134,31 @@ def run(
     """Run one controller, behind the shield and the supervisor, and write its trace to `out`.
 
     `controller` is a built-in one's name, a JAX controller, or a Python class as `module:name` or `file.py:name`.
+    If it ends with an AHU given up or an alarm on, it raises `Unsound`, which holds the outcome.
     """
     steps, managed = site.steps(hours), access.managed(site)
     claim(out, force, inputs=[site.origin, None if isinstance(model, Fit) else model])
+    fit = None if model is None else approved(site, model)
+    if fit:
+        check_provenance(site, fit, "the model" if isinstance(model, Fit) else model, managed & access.write)
     phase = controller if isinstance(controller, str) else type(controller).__name__
     with ExitStack() as stack:
         stepper: Stepping
         outlook = None if is_outside(phase) else Outlook(site)
         if outlook is None:
-            stepper = GuardedOutside(stack.enter_context(OutsideStepper(phase, site, seed)), site, model, live=True)
+            stepper = GuardedOutside(stack.enter_context(OutsideStepper(phase, site, seed)), site, fit, live=True)
             if site.modbus.plant:
                 stepper = WaterAround(stepper, site, partial(_extended, site, None))
         else:
-            stepper = _compiled(
+            stepper = compiled_for(
                 site,
-                with_water(site, make_controller(site, controller, model, solver, live=True), phase),
+                with_water(site, make_controller(site, controller, fit, solver, live=True), phase),
                 outlook,
                 seed,
             )
         with connect(site, access, managed) as (runner, _):
-            return runner.run(stepper, steps, out, phase=phase, seed=seed, force=force, watch=watch, outlook=outlook)
-
-
-def commission(
-    site: Site,
-    explore_hours: float,
-    control_hours: float,
-    out: str | Path,
-    access: Access = SHADOW,
-    *,
-    solver: str | Solver | None = None,
-    seed: int = 0,
-    force: bool = False,
-    watch: Watcher | None = None,
-) -> Commissioned:
-    """Explore, fit and control without letting go in between; `out` gets explore.h5, model.h5 and mpc.h5.
-
-    With `control_hours` 0 it hands back after exploring, so that someone can approve the model.
-    """
-    explore_steps = site.steps(explore_hours, "--explore-hours")
-    control_steps = site.steps(control_hours, "--control-hours") if control_hours else 0
-    managed = access.managed(site)
-    explored, model_path, controlled = (claim(Path(out, f"{name}.h5"), force) for name in ("explore", "model", "mpc"))
-    explorer = _compiled(site, make_controller(site, "explore"), None, seed)
-    outlook = Outlook(site)
-    if control_steps:
-        _compiled(site, with_water(site, rehearsal(site, solver)), outlook)
-
-    with connect(site, access, managed) as (runner, bridge):
-        exploration = runner.run(
-            explorer, explore_steps, explored, phase="explore", seed=seed, force=force, watch=watch
-        )
-        with bridge.holding(LONGEST_FIT):
-            try:
-                with open_trace(explored) as trace:
-                    fit = fit_floor(trace, site.graph, site.period)
-            except InputError as error:
-                if access.write:
-                    raise RunError(str(error)) from None
-                return Commissioned(exploration, None, None)
-            write_model(fit, model_path, force=force)
-            if fit.refusals and not access.write:  # a shadow moves nothing, so it is expected to learn nothing
-                return Commissioned(exploration, fit, None)
-            approved(site, fit)
-            if not control_steps:
-                return Commissioned(exploration, fit, None)
-            mpc = _compiled(site, with_water(site, make_controller(site, "mpc", fit, solver, live=True)), outlook, seed)
-        control = runner.run(
-            mpc, control_steps, controlled, phase="mpc", seed=seed, force=force, watch=watch, outlook=outlook
-        )
-    return Commissioned(exploration, fit, control)
+            if fit:
+                runner.hold_to(fit)
+            outcome = runner.run(stepper, steps, out, phase=phase, seed=seed, force=force, watch=watch, outlook=outlook)
+    runner.conclude(outcome)
+    return outcome

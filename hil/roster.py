@@ -1,12 +1,16 @@
 """The built-in controllers by name, set up for a site."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 
-from coldaisle.controllers import Controller, Minimum, Mpc, Pid, RandomWalk
+from coldaisle.controllers import Controller, Info, Minimum, Mpc, Observation, Pid, RandomWalk
+from coldaisle.controllers.explore import Relay
 from coldaisle.controllers.yardsticks import CatPi, TrimRespond
 from coldaisle.hil.site import Site
+from coldaisle.hil.stepper import Stepper, Stepping
 from coldaisle.identify import Arx, Fit, read_model
 from coldaisle.identify.fit import no_change_model
 from coldaisle.mpc import Adam, Exact, Sequential, Solver
@@ -52,7 +56,9 @@ def approved(site: Site, model: Fit | str | Path) -> Fit:
     if found.period != site.period:
         raise InputError(f"{origin}: has a step of {found.period:g} s, and the site {site.period:g} s; fit it again")
     if fit.refusals:
-        raise RunError(f"{origin} is refused for control: {'; '.join(fit.refusals)}. Explore for longer or more widely")
+        misfits = fit.provenance and fit.provenance.misfits
+        remedy = "Mend that, and commission again" if misfits else "Explore for longer or more widely"
+        raise RunError(f"{origin} is refused for control: {'; '.join(fit.refusals)}. {remedy}")
     return fit
 
 
@@ -77,6 +83,22 @@ def make_controller(
     if isinstance(controller, str):
         controller = _named(site, controller.strip(), fit, solver, guard)
     return protected(site, controller, fit, live) if guard or isinstance(controller, RandomWalk) else controller
+
+
+class Protected:
+    """A controller that is not in JAX, behind the shield or the guard."""
+
+    def __init__(self, inner: Stepping, site: Site, model: Fit | str | Path | None = None, live: bool = False) -> None:
+        relay = make_controller(site, Relay(jnp.zeros((2, site.ahus))), model, live=live)
+        self._inner, self._guard = inner, Stepper(relay).compile(site.ahus)
+
+    def step(self, observation: Observation) -> tuple[np.ndarray, Info]:
+        wanted = Relay(jnp.asarray(self._inner.step(observation)[0], jnp.float32))
+        self._guard.controller = replace(self._guard.controller, inner=wanted)
+        return self._guard.step(Observation(observation.rows))
+
+    def tidy(self) -> None:
+        self._inner.tidy()
 
 
 def _named(site: Site, name: str, fit: Fit | None, solver: str | Solver | None, shielded: bool) -> Controller:

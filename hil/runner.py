@@ -20,7 +20,10 @@ from coldaisle.hil.site import Site
 from coldaisle.hil.stepper import Stepping
 from coldaisle.hil.supervisor import Supervisor
 from coldaisle.hil.transitions import Transitions
+from coldaisle.hil.trust.findings import Finding, Unsound, listed
+from coldaisle.hil.trust.watch import Watch
 from coldaisle.hil.water import LiveWater
+from coldaisle.identify import Fit
 from coldaisle.traces import Event, Source, TraceWriter
 from coldaisle.traces.kpis import Kpis
 from coldaisle.twin.faults import SENSED
@@ -65,13 +68,34 @@ class Runner:
         limits, self._events = site.limits.build(site.ahus), Transitions()
         self._custody = Custody(plant, limits, managed, write, self._events, holds)
         self._screen = Screen(site.supervisor.frozen_time)
-        self._supervisor = Supervisor(site.supervisor, site.targets, limits, site.graph, managed, self._events)
+        self._supervisor = Supervisor(site.supervisor, site.targets, site.limits, site.graph, managed, self._events)
+        self._watch, self._ours = Watch(site, managed, write, self._events), managed.copy()
+        self.given_up: list[Finding] = []
         self._seen_sensors: np.ndarray | bool = False
 
     def engage(self) -> None:
         """Take over every free AHU at the command that it has now."""
         self._custody.engage()
         self._clock.wrote()
+
+    def hold_to(self, fit: Fit) -> None:
+        """From now on, also check each zone against this model."""
+        self._watch.use(fit)
+
+    def keep_only(self, ahus: np.ndarray) -> None:
+        """Leave every other AHU to its own control for the rest of the run."""
+        if (self._ours & ~ahus).any():
+            self._custody.give_up(self._ours & ~ahus)
+        self._ours &= ahus
+        self._supervisor.keep_only(ahus)
+
+    def conclude(self, result: object) -> None:
+        """Raise `Unsound`, with the run's `result`, if an AHU was given up or an alarm is still on."""
+        alarms = [Finding(*alarm) for alarm in self._events.alarms()]
+        if self.given_up or alarms:
+            lists = {"these AHUs were returned to their own control": self.given_up, "alarms are still on": alarms}
+            message = "\n".join(listed(heading, found) for heading, found in lists.items() if found)
+            raise Unsound(message, result, self.given_up, alarms)
 
     def run(
         self,
@@ -84,17 +108,20 @@ class Runner:
         force: bool,
         watch: Watcher | None,
         outlook: Outlook | None = None,
+        until: Callable[[], bool] = lambda: False,
     ) -> Outcome:
-        """Run for `steps` ticks of the clock, recording to `out`."""
+        """Run for `steps` ticks of the clock, recording to `out`; or `until` that is true, or no AHU is left."""
         site, clock = self._site, self._clock
         tally, missed, done = site.tally(), 0, 0
         with TraceWriter(out, site=site.text, seed=seed, force=force) as writer:
             self._events.log("start", f"{phase}, {'writing' if self._write else 'in shadow'}")
             try:
-                while done < steps:
+                while done < steps and self._ours.any() and not until():
                     skipped = clock.advance()
                     if skipped > 1:  # the bridge feeds watchdogs through a shorter pause
                         self._custody.paused()
+                    if skipped:
+                        self._watch.skip()
                     skipped *= done > 0  # the pause between two phases is no missed deadline
                     row, late = self._step(stepper, outlook)
                     if skipped or late:
@@ -114,7 +141,10 @@ class Runner:
                         watch(Step(clock.now, row, events, min(done / steps, 1), phase, perf_counter() - began))
                     stepper.tidy()
                     self._supervisor.note_model(getattr(stepper, "stale", False))
-                self._events.log("end", f"{phase} is complete")
+                if self.given_up and done < steps:
+                    self._events.log("stop", f"{phase} cannot go on without the AHUs that were given up")
+                else:
+                    self._events.log("end", f"{phase} is complete")
             except BaseException as error:
                 self._events.log("stop", str(error) or type(error).__name__)
                 raise
@@ -129,7 +159,9 @@ class Runner:
         raw, applied, read = status.raw, self._custody.applied, perf_counter()
         readings = self._screen(clock.now, {name: x.T for name, x in raw.values.items()}, applied)
         bad_sensors = self._count_bad(readings, status.online)
-        seen = observe(readings, applied, status.following)
+        feedback = {name: together(name, readings[name].T, raw)[None] for name in FEEDBACK if name in readings}
+        measured = observe(readings, applied, status.following)
+        seen = self._watch.trusted(readings, measured)
         if self._water:
             seen = self._water.see(seen, raw)
         if outlook:
@@ -140,14 +172,15 @@ class Runner:
         late = 0 < clock.interval < perf_counter() - began
         command, source = self._supervisor.decide(seen, wanted, np.asarray(info.source), late)
         source = np.where(status.following, source, status.idle_source)
+        if findings := self._watch.findings(seen, status, source, feedback):
+            source = self._give_up(findings, source)
         solved = perf_counter()
         if self._write:
             clock.wait_to_write()
         waited = perf_counter()
         in_force = self._custody.send(command) if self._write else applied
         clock.wrote()
-        feedback = {name: together(name, readings[name].T, raw)[None] for name in FEEDBACK if name in readings}
-        row = trace_row(seen, readings | feedback, np.where(status.online, in_force, np.nan), source)
+        row = trace_row(measured, readings | feedback, np.where(status.online, in_force, np.nan), source)
         row = {name: x for name, x in row.items() if name in readings or name not in SENSED}  # not mapped at all
         if not self._write:
             row |= {"fan_proposed": command[0], "valve_proposed": command[1]}
@@ -158,6 +191,14 @@ class Runner:
                 self._events.log("water", message)
         timing = {"late": lateness, "read": read - began, "solve": solved - read, "write": perf_counter() - waited}
         return row | {"bad_sensors": bad_sensors} | {f"{name}_seconds": np.array(x) for name, x in timing.items()}, late
+
+    def _give_up(self, findings: list[Finding], source: np.ndarray) -> np.ndarray:
+        lost = np.isin(np.arange(len(source)), [finding.ahu for finding in findings])
+        self.keep_only(~lost)
+        self.given_up += findings
+        for finding in findings:
+            self._events.log("given_up", finding.reason, finding.ahu)
+        return np.where(lost, Source.LOCAL, source)
 
     def _count_bad(self, readings: dict[str, np.ndarray], online: np.ndarray) -> np.ndarray:
         """Each AHU's DP, CAT and LAT sensors that were good once and are not now."""

@@ -135,6 +135,10 @@ class Site(Section):
             raise InputError(f"{option} {hours:g} must make from 2 to {MAX_STEPS:,} steps of {self.period:g} s")
         return round(hours * 3600 / self.period)
 
+    def steps_in(self, seconds: float) -> int:
+        """The steps for which something must last to have lasted that long; never one alone."""
+        return max(round(seconds / self.period), 2)
+
     def at(self, host: str | None = None, port: int | None = None) -> Self:
         """The same site with its devices at another address."""
         return self.model_copy(update={"modbus": self.modbus.with_address(host, port)})

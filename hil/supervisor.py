@@ -1,18 +1,20 @@
-"""Who may command each AHU right now, and when the controller is overruled. docs/commissioning.md has the rules."""
+"""When the controller is overruled, and by what. docs/supervision.md has the rules."""
 
 import numpy as np
 from pydantic import Field
 
 from coldaisle.controllers import Observation
 from coldaisle.hil.transitions import PATIENCE, Transitions
-from coldaisle.mpc import Limits
+from coldaisle.identify.groups import fill
+from coldaisle.mpc import Limits, LimitsConfig
 from coldaisle.traces import Source
 from coldaisle.traces.kpis import Targets
 from coldaisle.traces.schema import Section
 from coldaisle.twin import Layout
 
-COOLED = 0.5  # K under the limit at which a hot aisle counts as cool again
+COOLED = 0.5  # K under the limit at which a hot zone counts as cool again
 QUIET = 20  # steps without a report from the shield before its end is logged
+FAN_GAIN = 0.005  # of full speed, in each step, for each Pa of room under the safe pressure
 
 
 class SupervisorConfig(Section):
@@ -20,6 +22,8 @@ class SupervisorConfig(Section):
 
     safe_fan: float = Field(1.0, ge=0.3, le=1, description="the safe command, within [limits]")
     safe_valve: float = Field(1.0, ge=0.3, le=1)
+    safe_pressure: float = Field(5.0, gt=0, description="Pa above the DP target at which it stops speeding fans up")
+    recovery_time: float = Field(600.0, ge=60, description="s that it has to bring a zone back, before a hand-back")
     least_data: float = Field(0.5, ge=0, le=1, description="share of zones that must have their own CAT and DP")
     frozen_time: float = Field(600.0, gt=0, description="s before an unchanging sensor can count as frozen")
 
@@ -34,13 +38,15 @@ class Supervisor:
         self,
         config: SupervisorConfig,
         targets: Targets,
-        limits: Limits,
+        limits: LimitsConfig,
         layout: Layout,
         managed: np.ndarray,
         log: Transitions,
     ) -> None:
-        self._config, self._targets, self._limits = config, targets, limits
+        self._config, self._targets, self._limits = config, targets, limits.build(layout.ahus)
         self._layout, self._managed, self._log = layout, managed, log
+        self._usual_fan = limits.explore_fan[1]
+        self._fan_before = np.full(layout.ahus, np.nan)  # the safe state
 
     def decide(
         self, seen: Observation, command: np.ndarray, source: np.ndarray, late: bool
@@ -53,27 +59,30 @@ class Supervisor:
         overdue = np.full(layout.ahus, late, bool)
         hottest = np.asarray(seen.cat_max)
         hot = self._latch("hot_aisle", hottest >= limit, ~(hottest > limit - COOLED), f"CAT reached {limit:g} °C")
-        safe = hot | layout.around(hot).any(0)
+        safe = hot = hot | layout.around(hot).any(0)
         for kind, trouble, message in (
             ("no_data", blind, "too little good data"),
             ("too_late", overdue, "deadlines missed"),
         ):
-            safe |= self._latch(kind, self._log.in_a_row(kind, trouble) >= PATIENCE, ~trouble, message)
+            lasting = self._latch(kind, self._log.in_a_row(kind, trouble) >= PATIENCE, ~trouble, message)
+            self._log.alarm(kind, lasting & self._managed, message)
+            safe = safe | lasting
 
         hold = blind | overdue | np.isnan(command).any(0)
         ours = np.where(hold, applied, command)
-        ours = np.where(safe, np.maximum(applied, self._config.safe_command(self._limits)), ours)
+        self._fan_before = np.where(safe, np.fmin(self._fan_before, applied[0]), applied[0])
+        if safe.any() or (source == Source.GUARD).any():
+            room = self._targets.dp + self._config.safe_pressure - fill(layout, np.asarray(seen.dp))
+            pressed = (source == Source.GUARD) & (room < 0)
+            ours[0] = np.where(pressed, np.minimum(ours[0], np.maximum(applied[0], self._usual_fan)), ours[0])
+            ours = np.where(safe, self._safe_command(applied, room, hot), ours)
         source = np.where(safe | hold, Source.SAFE_STATE, source)
-        self._log.note(
-            "fallback", (source == Source.FALLBACK).any(), "the solve failed; PID commands", "MPC solves again"
-        )
-        lost = seen.available & (source == Source.NO_SAFE_ACTION)
-        lost = lost | (
-            self._log.flags.get("no_safe_action", False) & (self._log.in_a_row("some safe action", ~lost) < QUIET)
-        )
-        self._log.note("no_safe_action", lost, "the shield cannot promise the limit; cooling flat out", "it can again")
-        final = np.where(seen.available, self._limits.enforce(ours, applied), applied)
-        return final, source
+        self._note_sources(source, np.asarray(seen.available))
+        return np.where(seen.available, self._limits.enforce(ours, applied), applied), source
+
+    def keep_only(self, ahus: np.ndarray) -> None:
+        """The other AHUs are no longer ours, so their readings do not count toward `least_data`."""
+        self._managed = self._managed & ahus if (self._managed & ahus).any() else self._managed
 
     def note_sensors(self, bad: np.ndarray) -> None:
         """`bad` counts each AHU's sensors that are failed, frozen or implausible."""
@@ -86,6 +95,22 @@ class Supervisor:
             "the floor has changed; explore again",
             "the model is being renewed, or fits again",
         )
+
+    def _safe_command(self, applied: np.ndarray, room: np.ndarray, hot: np.ndarray) -> np.ndarray:
+        """Never less cooling than before. A fan speeds up only while there is `room` under the safe pressure.
+
+        With no DP to go by, it stops at the top of the exploration range unless a zone is hot.
+        """
+        most = self._config.safe_command(self._limits)
+        fan = np.where(np.isnan(room), np.where(hot, np.inf, self._usual_fan), applied[0] + FAN_GAIN * room)
+        return np.maximum([self._fan_before, applied[1]], [np.minimum(fan, most[0]), most[1]])
+
+    def _note_sources(self, source: np.ndarray, available: np.ndarray) -> None:
+        log = self._log
+        log.note("fallback", (source == Source.FALLBACK).any(), "the solve failed; PID commands", "MPC solves again")
+        lost = available & (source == Source.NO_SAFE_ACTION)
+        lost = lost | (log.flags.get("no_safe_action", False) & (log.in_a_row("some safe action", ~lost) < QUIET))
+        log.note("no_safe_action", lost, "the shield cannot promise the limit; cooling flat out", "it can again")
 
     def _latch(self, kind: str, enter: np.ndarray, calm: np.ndarray, message: str) -> np.ndarray:
         stay = self._log.flags.get(kind, False) & (self._log.in_a_row(f"no {kind}", calm) < PATIENCE)

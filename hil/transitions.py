@@ -1,5 +1,7 @@
 """Flags that are followed from step to step: how long each has held, and an event for each change."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from coldaisle.traces import Event
@@ -13,6 +15,7 @@ class Transitions:
     def __init__(self) -> None:
         self.flags: dict[str, np.ndarray] = {}
         self._runs: dict[str, np.ndarray] = {}
+        self._alarms: dict[str, dict[int, str]] = {}  # the message of each that is on, by name and AHU
         self._events: list[tuple[str, int, str]] = []
 
     def log(self, kind: str, message: str, ahu: int = -1) -> None:
@@ -22,6 +25,8 @@ class Transitions:
         """Log each change of a flag: once for the floor if every AHU changed alike."""
         changed = flag != self.flags.get(kind, False)
         self.flags[kind] = flag
+        if not np.any(changed):
+            return
         for mask, name, message in ((changed & flag, kind, on), (changed & ~flag, f"{kind}_end", off)):
             self._events += [(name, int(ahu), message) for ahu in ([-1] if mask.all() else np.flatnonzero(mask))]
 
@@ -29,6 +34,29 @@ class Transitions:
         """For how many calls in a row, this one included, the flag has been on."""
         self._runs[name] = np.where(flag, self._runs.get(name, 0) + 1, 0)
         return self._runs[name]
+
+    def latched(self, name: str, on: np.ndarray, off: np.ndarray, steps: int) -> np.ndarray:
+        """A flag that is set once `on` has held for that many steps, and cleared once `off` has for a few."""
+        was = self.flags.get(name, False)
+        self.flags[name] = (self.in_a_row(name, on) >= steps) | (was & (self.in_a_row(f"not {name}", off) < PATIENCE))
+        return self.flags[name]
+
+    def alarm(self, name: str, flag: np.ndarray, message: str | Callable[[int], str]) -> None:
+        """Raise the named alarm for each AHU whose flag is on, and clear it for the rest."""
+        before = self._alarms.get(name, {})
+        if not (before or flag.any()):
+            return
+        now = {
+            ahu: before.get(ahu) or (message if isinstance(message, str) else message(ahu))
+            for ahu in np.flatnonzero(flag).tolist()
+        }
+        self._events += [("alarm", ahu, text) for ahu, text in now.items() if ahu not in before]
+        self._events += [("alarm_end", ahu, text) for ahu, text in before.items() if ahu not in now]
+        self._alarms[name] = now
+
+    def alarms(self) -> list[tuple[int, str]]:
+        """The AHU and the message of each alarm that is on."""
+        return [alarm for named in self._alarms.values() for alarm in named.items()]
 
     def drain(self, time: float) -> list[Event]:
         """The events since the last call."""

@@ -12,6 +12,7 @@ from coldaisle.identify.envelope import Envelope, measure
 from coldaisle.identify.jumps import ZONE_JUMP
 from coldaisle.identify.least_squares import LeastSquares
 from coldaisle.identify.mixture import Mixture, fit_mixture
+from coldaisle.identify.provenance import Provenance
 from coldaisle.identify.recording import Recording
 from coldaisle.identify.scoring import Score, score_rows
 from coldaisle.traces import InputError, Trace
@@ -39,6 +40,7 @@ class Fit(NamedTuple):
     spikes: int = 0  # stray readings that were left out
     envelope: Envelope | None = None  # of a floor's model
     mixture: Mixture | None = None  # if held-out error says that it helps
+    provenance: Provenance | None = None  # if it was fitted for a site
 
     @staticmethod
     def unscored(model: Arx) -> "Fit":

@@ -119,6 +119,10 @@ class Recording:
     def whole(self) -> Block:
         return self._block(slice(0, len(self.trace.time)), len(self.trace.time))
 
+    def last(self, rows: int) -> Block:
+        stop = len(self.trace.time)
+        return self._block(slice(max(stop - rows, 0), stop), min(rows, stop))
+
     def _block(self, rows: slice, length: int) -> Block:
         time = self.trace.time[rows]
         frames = np.zeros((length, len(self.columns), self.ahus))

@@ -11,6 +11,7 @@ from coldaisle.identify.checks import refusals
 from coldaisle.identify.envelope import Envelope
 from coldaisle.identify.fit import Fit
 from coldaisle.identify.mixture import Mixture
+from coldaisle.identify.provenance import Provenance
 from coldaisle.identify.scoring import Score
 from coldaisle.traces.files import create_hdf5, open_hdf5, replacing
 from coldaisle.twin.layout import Layout
@@ -24,6 +25,8 @@ def write_model(fit: Fit, path: str | Path, *, force: bool = False) -> None:
     with replacing(path, force) as scratch, create_hdf5(scratch, "model") as file:
         file.attrs.update(signals=json.dumps(model.signals), period=model.period, spikes=fit.spikes)
         file.attrs["held_out"] = json.dumps(fit.held_out._asdict())
+        if fit.provenance:
+            file["provenance"] = fit.provenance.model_dump_json()
         for name in ARRAYS:
             file[name] = getattr(model, name)
         for group, part in {"layout": model.layout, "envelope": fit.envelope, "mixture": fit.mixture}.items():
@@ -55,6 +58,11 @@ def read_model(path: str | Path) -> Fit:
                 if [x.shape for x in part] != shapes[group] or any(np.isnan(x).any() for x in part):
                     raise ValueError(f"the {group} has the wrong shape, or a gap")
                 fit = fit._replace(**{group: part})  # type: ignore[arg-type]
+        if "provenance" in file:
+            learned = Provenance.model_validate_json(file["provenance"][()])
+            if len(learned.cat_shortfall) != model.layout.ahus or not learned.ahus:
+                raise ValueError("the provenance is not of this floor")
+            fit = fit._replace(provenance=learned, refusals=[*learned.misfits, *fit.refusals])
         return fit
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from coldaisle.traces.errors import InputError, RunError, too_new
 
-FORMAT_VERSIONS = {"trace": 1, "model": 2, "PUE model": 1, "sweep": 1, "policy": 1}
+FORMAT_VERSIONS = {"trace": 1, "model": 3, "PUE model": 1, "sweep": 1, "policy": 1}
 MAKERS = {
     "policy": "`coldaisle train` makes one",
     "sweep": "give the file that `coldaisle sweep --out` wrote",

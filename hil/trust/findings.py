@@ -1,10 +1,13 @@
 """What a check has found wrong with an AHU."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from coldaisle.traces import RunError
 
 
 class Finding(NamedTuple):
-    """A reason to return an AHU to its own control."""
+    """An alarm, or a reason to return an AHU to its own control."""
 
     ahu: int  # from 0
     reason: str
@@ -12,3 +15,19 @@ class Finding(NamedTuple):
 
     def __str__(self) -> str:
         return f"AHU {self.ahu + 1}: {self.reason}"
+
+
+class Unsound(RunError):
+    """A live run came to its end with an AHU given up, or an alarm on. `result` is what it would have returned."""
+
+    def __init__(self, message: str, result: Any, given_up: list[Finding], alarms: list[Finding]) -> None:
+        super().__init__(message)
+        self.result, self.given_up, self.alarms = result, given_up, alarms
+
+
+def listed(heading: str, findings: Iterable[Finding]) -> str:
+    """A line for each finding. AHUs with the same one share a line."""
+    ahus: dict[str, list[str]] = {}
+    for finding in sorted(findings):
+        ahus.setdefault(finding.reason, []).append(f"AHU {finding.ahu + 1}")
+    return "\n".join([f"{heading}:", *(f"  {', '.join(names)}: {reason}" for reason, names in ahus.items())])

@@ -120,7 +120,7 @@ class PointToPoint:
             self._ours = ours.mean(0) > 0.5
             for i, link in enumerate(LINKS):
                 sensor = np.where(ours, series[link.sensor], np.nan)
-                seen, verdicts = np.isfinite(sensor).mean(0) > 0.5, self._verdicts[i]
+                seen, verdicts = self._ours & (np.isfinite(sensor).sum(0) >= FIRST_LOOK // 2), self._verdicts[i]
                 undecided = np.isin(verdicts, [Verdict.SILENT, Verdict.UNSEEN])
                 verdicts[undecided] = np.where(seen, Verdict.SILENT, Verdict.UNSEEN)[undecided]
                 if len(zones := np.flatnonzero(undecided & seen)):
@@ -153,12 +153,15 @@ class PointToPoint:
         """The AHUs that were ours, and showed no fault."""
         return self._ours & np.isin(self._verdicts, [Verdict.RIGHT, Verdict.UNSEEN]).all(0)
 
-    def unchecked(self) -> list[Finding]:
-        """The levers that have no sensor to show what they do."""
+    def unchecked(self, managed: np.ndarray) -> list[Finding]:
+        """The AHUs that did not take part, and the levers that have no sensor to show what they do."""
         unseen = self._verdicts == Verdict.UNSEEN
-        levers = {"fan was not checked: its zone gave no DP": unseen[0]}
-        levers["valve was not checked: its zone gave no CAT or LAT"] = unseen[1:].all(0)
-        return [Finding(int(i), f"its {why}") for why, at in levers.items() for i in np.flatnonzero(at & self._ours)]
+        gaps = {
+            "it was offline or with an operator, so it is left out": managed & ~self._ours,
+            "its fan was not checked, as its zone gave no DP": self._ours & unseen[0],
+            "its valve was not checked, as its zone gave no CAT or LAT": self._ours & unseen[1:].all(0),
+        }
+        return sorted(Finding(int(ahu), why) for why, at in gaps.items() for ahu in np.flatnonzero(at))
 
     def findings(self) -> list[Finding]:
         """Each faulty AHU's likely mistake. A check that was cut short has nothing to say about a silent lever."""

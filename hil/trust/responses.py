@@ -43,7 +43,7 @@ def responses(
 
     Rows are `spacing` seconds apart. Only `sensor` may have gaps.
     """
-    shape, seen = Shape(), np.flatnonzero(np.isfinite(sensor).mean(0) > 0.5)
+    shape, seen = Shape(), np.flatnonzero(np.isfinite(sensor).any(0))
     sample = seen[:: -(-len(seen) // SAMPLED_ZONES)]
     for field, options in (("lag", LAGS), ("spread", SPREADS), ("memory", MEMORIES), ("lag", LAGS)):
         shape = min(
@@ -90,7 +90,9 @@ class _Regression:
         return Responses(alone, t[rows, zones], t.argmax(1), t.max(1))
 
     def _residuals(self, zones: np.ndarray, weights: np.ndarray) -> Float[np.ndarray, "zone row"]:
-        return _regress(self._sensor[:, zones].T, weights, self._nuisance[zones], self._expected[:, zones].T[..., None])[1]
+        return _regress(
+            self._sensor[:, zones].T, weights, self._nuisance[zones], self._expected[:, zones].T[..., None]
+        )[1]
 
     def _from_others(self) -> Float[np.ndarray, "ahu row 3"]:
         """What reaches a zone from outside: its neighbours' moves and readings, and the whole floor's readings."""

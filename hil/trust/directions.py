@@ -1,0 +1,92 @@
+"""Whether each valve and fan still acts the right way. It needs no model, so it holds in every live run."""
+
+import numpy as np
+
+from coldaisle.controllers import Observation
+from coldaisle.hil.site import Site
+from coldaisle.hil.trust.findings import Finding
+from coldaisle.identify.groups import fill
+
+KEPT_SECONDS, KEPT_ROWS = 30.0, 20  # the past that the present is compared with: the least spacing, and how many
+COIL_SECONDS, AISLE_SECONDS = 120.0, 300.0  # for which a cause may still be reaching LAT, and CAT
+SURPRISE = 2.0  # K that nothing explains
+SHARED_SURPRISE = 2.0  # K more, if most of the floor shares it, as when a pump changes over
+USUAL_LIFT = 20.0  # K from the water to the return air, where they are not both measured
+CLOSED = 0.08  # of the valve's stroke
+FAN_MOVE, DP_MOVE = 0.02, 1.0  # in each of three stretches in a row
+STRETCHES = (1, 2, 4, 6)  # their lengths, in rows
+STEADY_LOAD = 0.04
+
+
+class DirectionCheck:
+    """Compares the present with each moment of the last ten minutes."""
+
+    def __init__(self, site: Site) -> None:
+        self._site, self._layout = site, site.graph
+        self._every, self._steps = max(round(KEPT_SECONDS / site.period), 1), 0
+        self._low = self._high = np.full((6, site.ahus), np.nan)
+        self._past = np.full((KEPT_ROWS, 18, site.ahus), np.nan)
+
+    def __call__(self, seen: Observation, settled: np.ndarray) -> list[Finding]:
+        """`settled` marks the AHUs that have followed us, undisturbed, for the last few minutes."""
+        layout, (fan, valve) = self._layout, np.asarray(seen.applied)
+        by_cat = np.isnan(seen.lat)  # without LAT, CAT has to show what the valve does
+        lift = np.fmax(np.nan_to_num(seen.eat - seen.ewt, nan=USUAL_LIFT), 8)
+        # Everything that warms the air, in K and at the most that it could, with the range that it has lately spanned.
+        others = by_cat * 0.5 * layout.around(valve).min(0)
+        suction = by_cat * np.minimum(fill(layout, seen.dp) - 2, 0)
+        causes = np.stack([-2.5 * valve, -2.5 * others, 0.8 * fan, seen.ewt, 0.6 * seen.eat, -0.5 * suction])
+        fading = -np.expm1(-self._site.period / np.where(by_cat, AISLE_SECONDS, COIL_SECONDS))
+        self._low = np.fmin(causes, self._low + fading * (causes - self._low))
+        self._high = np.fmax(causes, self._high + fading * (causes - self._high))
+        rows = [seen.lat, np.where(by_cat, seen.cat, np.nan), valve, fan, seen.dp, seen.load]
+        now = np.concatenate([np.where(settled, rows, np.nan), self._low, self._high])
+
+        self._past[:, :6, ~settled] = np.nan
+        findings = self._valves(self._past, now, lift, by_cat)
+        self._steps += 1
+        if self._steps % self._every == 0:
+            self._past = np.concatenate([self._past[1:], now[None]])
+            findings += self._fans()
+        return findings
+
+    def _valves(self, past: np.ndarray, now: np.ndarray, lift: np.ndarray, by_cat: np.ndarray) -> list[Finding]:
+        change = np.where(by_cat, now[1] - past[:, 1], now[0] - past[:, 0])
+        if not (abs(change) > SURPRISE).any():
+            return []
+        scale = np.stack([lift] * 3 + [np.ones_like(lift)] * 3)
+        warmer = change - (scale * np.fmax(now[12:] - past[:, 6:12], 0)).sum(1)
+        colder = -change - (scale * np.fmax(past[:, 12:] - now[6:12], 0)).sum(1)
+        colder = np.where(now[2] < past[:, 2] - CLOSED, colder, 0)
+        findings = []
+        for excess, went, blame in (
+            (warmer, "rose", "its valve is reversed or has failed, or its water has stopped"),
+            (colder, "fell", "its valve is reversed"),
+        ):
+            excess = np.nan_to_num(excess)
+            if self._layout.ahus > 2:
+                excess -= np.clip(np.median(excess, axis=1, keepdims=True), 0, SHARED_SURPRISE)
+            worst = excess.max(0)
+            borrowed = by_cat & (worst < 0.7 * self._layout.around(worst).max(0))  # a neighbour's air
+            for ahu in np.flatnonzero((worst > SURPRISE) & ~borrowed):
+                row = excess[:, ahu].argmax()
+                what = f"its {'CAT' if by_cat[ahu] else 'LAT'} {went} by {abs(change[row, ahu]):.1f} K"
+                moved = f"its valve was sent from {past[row, 2, ahu]:.0%} to {now[2, ahu]:.0%}"
+                findings.append(Finding(int(ahu), f"{what} while {moved}, so {blame}", ("lat",)))
+        return findings
+
+    def _fans(self) -> list[Finding]:
+        """A burst of load drops DP once, and a faster fan then restores it. A wrong fan drives it ever further."""
+        layout, wrong = self._layout, np.zeros(self._layout.ahus, bool)
+        for length in STRETCHES:
+            fan, dp = np.diff(self._past[-1 - 3 * length :: length, 3:5], axis=0).swapaxes(0, 1)
+            way = np.sign(fan.sum(0))
+            against = ((way * fan > FAN_MOVE) & (way * dp < -DP_MOVE)).all(0)
+            if against.any():
+                load = self._past[-2 - 3 * length :, 5]
+                # If the neighbours' air were the cause, their DP would have moved further than its own.
+                leads = way * layout.contrast(np.nan_to_num(dp.sum(0))) > 2 * DP_MOVE * layout.links.sum(0) - 1e-9
+                leads |= against.all() & np.isfinite(load[1:]).all()  # or the whole floor is wrong alike
+                wrong |= against & leads & ~(np.fmax.reduce(load) > (1 + STEADY_LOAD) * np.fmin.reduce(load))
+        reason = "its DP keeps moving against its fan, so its pressure tubes or its fan command are reversed or swapped"
+        return [Finding(int(ahu), reason, ("dp",)) for ahu in np.flatnonzero(wrong)]

@@ -1,0 +1,79 @@
+"""A site's model: fitted, checked AHU by AHU, and tied to the site and the AHUs that it was learned on."""
+
+import warnings
+
+import numpy as np
+
+from coldaisle.hil.site import Site, site_of
+from coldaisle.hil.trust.agreement import CALIBRATION, SENSOR_ERROR, supply_air
+from coldaisle.hil.trust.misfits import misfits
+from coldaisle.identify import Fit, fit_floor
+from coldaisle.identify.arx import CAT, LAT
+from coldaisle.identify.fit import LAGS
+from coldaisle.identify.provenance import Provenance
+from coldaisle.identify.recording import Recording
+from coldaisle.traces import InputError, Source, Trace
+
+EXAMINED_ROWS = 720  # the newest
+LEAST_SHARE = 0.25  # of the rows, in which an AHU must have been ours
+NOT_OURS = (Source.LOCAL, Source.OFFLINE, Source.UNMANAGED)
+
+
+def fit_site(site: Site, trace: Trace, lags: int = LAGS, where: dict[str, float] | None = None) -> Fit:
+    """As `identify.fit_floor`, for a model that may control this site and no other."""
+    fit = fit_floor(trace, site.graph, site.period, lags, where)
+    ours = np.ones(site.ahus, bool)
+    if "source" in trace.signals:
+        source = trace.signals["source"][:: -(-len(trace.time) // EXAMINED_ROWS)]
+        share = (~np.isin(source, NOT_OURS)).reshape(len(source), -1).mean(0) * ours
+        ours = share >= LEAST_SHARE * share.max()
+    recording = Recording.of_floor(trace, site.graph, site.period, where or {})
+    block = recording.last(EXAMINED_ROWS)
+    frames, shortfall = np.where(block.measured, block.frames, np.nan), np.zeros(site.ahus)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # a sensor may have no readings at all
+        if recording.columns[LAT]:
+            shortfall = np.nan_to_num(np.nanmean(supply_air(site.graph, frames[:, LAT]) - frames[:, CAT], axis=0))
+        found = misfits(fit.model, block)
+    reasons = tuple(str(finding) for finding in sorted(found) if ours[finding.ahu])
+    provenance = Provenance(
+        site=site.name,
+        simulated=(simulated := site_of(trace).simulated if trace.site else site.simulated),
+        devices=() if simulated else _devices(site),
+        ahus=tuple((np.flatnonzero(ours) + 1).tolist()),
+        cat_shortfall=tuple(np.clip(shortfall - CALIBRATION, 0, 2 * SENSOR_ERROR).tolist()),
+        misfits=reasons,
+    )
+    return fit._replace(provenance=provenance, refusals=[*reasons, *fit.refusals])
+
+
+def check_provenance(site: Site, fit: Fit, origin: object, commanded: np.ndarray) -> None:
+    """Raise InputError if the model was learned on another site, or without some of the `commanded` AHUs."""
+    learned = fit.provenance
+    if learned is None:
+        return
+    remedy = "commission this site or, if it is the same floor, fit its trace again with `identify --site`"
+    if learned.simulated and not site.simulated:
+        raise InputError(f"{origin}: was learned on a simulation, and {site.origin} is real; commission this site")
+    if learned.site != site.name:
+        raise InputError(f"{origin}: was learned on '{learned.site}', and {site.origin} is '{site.name}'; {remedy}")
+    for ahu, (then, now) in enumerate(zip(learned.devices, () if site.simulated else _devices(site), strict=False)):
+        if then != now:
+            raise InputError(f"{origin}: was learned with AHU {ahu + 1} at {then}, not at {now}; {remedy}")
+    if not set(np.flatnonzero(commanded) + 1) <= set(learned.ahus):
+        option = f"--ahus {spans(learned.ahus)}"
+        raise InputError(f"{origin}: was learned on only some AHUs; pass {option}, or commission the others with them")
+
+
+def spans(numbers: tuple[int, ...]) -> str:
+    """As `--ahus` takes them: 1-4,9."""
+    runs = np.split(np.array(numbers), np.flatnonzero(np.diff(numbers) > 1) + 1)
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def _devices(site: Site) -> tuple[str, ...]:
+    places: list[list[str]] = [[] for _ in range(site.ahus)]
+    for group in site.modbus.layout(site.ahus).groups:
+        for device in group.devices if group.profile.commands else ():
+            places[device.ahu].append(str(device).lower().replace("localhost", "127.0.0.1"))
+    return tuple(" and ".join(sorted(place)) for place in places)

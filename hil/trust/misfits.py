@@ -1,0 +1,78 @@
+"""The fit, AHU by AHU. A model's weights are shared, so they can be right while one AHU's signals are not."""
+
+import numpy as np
+from jaxtyping import Float
+
+from coldaisle.hil.trust.agreement import unshared
+from coldaisle.hil.trust.findings import Finding
+from coldaisle.identify import Arx
+from coldaisle.identify.arx import CAT, DP, LAT, channels
+from coldaisle.identify.recording import Block
+
+ROW_SECONDS, REMEMBERED_ROWS = 120.0, 6
+STRETCH_SECONDS = 900.0
+FEWEST_STRETCHES = 3
+UNLIKE = 0.4  # correlation between a reading and what the other signals imply, below which it does not follow them
+UNUSUAL = 3.0  # times the typical AHU's wandering
+# By output: its name, lever and unit; the least swing that tells anything; and how far it may wander.
+OUTPUTS = {
+    DP: ("DP", "fan", "Pa", 1.0, 5.0),
+    CAT: ("CAT", "valve", "K", 0.15, 0.8),
+    LAT: ("LAT", "valve", "K", 0.15, 1.5),
+}
+STATS = []  # DEBUG
+
+
+def misfits(model: Arx, block: Block) -> list[Finding]:
+    """The AHUs whose DP, CAT or LAT does not follow the model's predictors as the rest of the floor's does."""
+    findings: list[Finding] = []
+    size = max(round(ROW_SECONDS / model.period), 1)
+    rows = len(block.frames) // size
+    stretches = round((rows - REMEMBERED_ROWS) * size * model.period / STRETCH_SECONDS)
+    if min(stretches, rows - REMEMBERED_ROWS) < FEWEST_STRETCHES:
+        return findings
+    frames = np.where(block.selected, block.frames, np.nan)[-rows * size :].reshape(rows, size, *block.frames.shape[1:])
+    measured = block.measured[-rows * size :].reshape(frames.shape).mean(1) > 0.5
+    frames = np.nanmean(frames, axis=1)
+    for output, (name, lever, unit, least, most) in OUTPUTS.items():
+        used = [x for x in model.predictors[output] if x >= 0 and x % len(model.signals) != output]
+        if not used:
+            continue
+        own = measured[:, output] & (measured[:, LAT] | (LAT not in used))  # a stand-in for LAT says too little
+        read, implied = _implied(
+            np.where(own, frames[:, output], np.nan), channels(model.layout, frames, model.hops)[:, used]
+        )
+        levels = np.array([np.nanmean(x, axis=0) for x in np.array_split(read - implied, stretches)])
+        wander = np.ptp(unshared(np.nan_to_num(levels)), axis=0)
+        allowed = max(most, UNUSUAL * np.sort(wander)[(len(wander) - 1) // 3] * (len(wander) > 1))
+        if model.layout.ahus > 3:  # what the zones share is the load's doing, and tells nothing of the wiring
+            read, implied = (x - np.nanmedian(x, axis=1, keepdims=True) for x in (read, implied))
+        likeness = np.nanmean(read * implied, axis=0) / (np.nanstd(read, axis=0) * np.nanstd(implied, axis=0) + 1e-9)
+        unlike = (np.nanstd(implied, axis=0) > least) & (likeness < UNLIKE)
+        STATS.append(
+            (np.nanmin(np.where(np.nanstd(implied, axis=0) > least, likeness, 1)), wander.max() / allowed)
+        )  # DEBUG
+        for ahu in np.flatnonzero(unlike | (wander > allowed)).tolist():
+            how = f"did not follow its {lever}" if unlike[ahu] else f"strayed by {wander[ahu]:.1f} {unit}"
+            blame = "a sensor has drifted, or its unit or wiring has changed"
+            findings.append(Finding(ahu, f"its {name} {how} while exploring, so {blame}"))
+    return findings
+
+
+def _implied(
+    read: Float[np.ndarray, "row ahu"], causes: Float[np.ndarray, "row cause ahu"]
+) -> tuple[Float[np.ndarray, "later ahu"], Float[np.ndarray, "later ahu"]]:
+    """The readings about their means, and their regression on the last few rows of the causes.
+
+    The readings' own past is no predictor here, since it would explain a drift or a jump away.
+    """
+    later = slice(REMEMBERED_ROWS - 1, None)
+    features = np.concatenate([np.roll(causes, lag, axis=0)[later] for lag in range(REMEMBERED_ROWS)], axis=1)
+    good = np.isfinite(read[later]) & np.isfinite(features).all(1)
+    table = np.where(good[:, None], np.concatenate([features, read[later, None]], axis=1), np.nan)
+    table = np.moveaxis(table - np.nanmean(table, axis=0), 1, -1)
+    features = table[good][:, :-1]
+    products = features.T @ features
+    # Few rows could be fitted whatever they held, were it not for the ridge.
+    ridge = np.diag(np.diag(products) / max(len(features), 1) + 1e-12)
+    return table[..., -1], table[..., :-1] @ np.linalg.solve(products + ridge, features.T @ table[good][:, -1])

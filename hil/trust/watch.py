@@ -1,0 +1,107 @@
+"""The checks of a live run together: what control may believe, and which AHUs it must give up."""
+
+import numpy as np
+
+from coldaisle.controllers import Observation, observe
+from coldaisle.controllers.interface import OBSERVED
+from coldaisle.hil.custody import Status
+from coldaisle.hil.site import Site
+from coldaisle.hil.transitions import Transitions
+from coldaisle.hil.trust.agreement import ModelCheck, SupplyCheck
+from coldaisle.hil.trust.directions import DirectionCheck
+from coldaisle.hil.trust.escalation import DP_NOISE, Escalation
+from coldaisle.hil.trust.findings import Finding
+from coldaisle.hil.trust.groups import GroupCheck
+from coldaisle.identify import Fit
+from coldaisle.identify.arx import COMMANDS, FAN, FLOOR_SIGNALS, LAT
+
+SETTLING_SECONDS = 90.0  # after a restart or a break, before an AHU is judged again
+CALM_SECONDS = 900.0  # after trouble near a zone, before the model is held to its usual accuracy there
+LOST_SECONDS = 300.0
+LAGGING = 0.2  # of full scale between a command and its feedback
+
+
+class Watch:
+    """Plain NumPy, apart from the controller. Call `trusted`, then `findings`, once in each step."""
+
+    def __init__(self, site: Site, managed: np.ndarray, write: bool, log: Transitions) -> None:
+        self._site, self._managed, self._write, self._log = site, managed, write, log
+        self._groups, self._directions = GroupCheck(site, log), DirectionCheck(site)
+        self._supply, self._escalation = SupplyCheck(site, log), Escalation(site, log)
+        self._lost_steps = site.steps_in(LOST_SECONDS)
+        self._model: ModelCheck | None = None
+        self._shortfall = np.zeros(site.ahus)
+        self._suspect = {name: np.zeros(site.ahus, bool) for name in ("dp", "cat", "lat")}
+        self._disturbed, self._troubled = np.full((2, site.ahus), np.inf)  # s ago
+        self._shadowed: dict[int, str] = {}
+        self._been_read: np.ndarray | bool = False
+        self._been_ours = np.zeros(site.ahus, bool)
+
+    def use(self, fit: Fit) -> None:
+        """Hold the floor to this model from now on."""
+        self._model = ModelCheck(self._site, fit.model, self._log)
+        if fit.provenance:
+            self._shortfall = np.array(fit.provenance.cat_shortfall)
+
+    def skip(self) -> None:
+        """Steps were missed."""
+        if self._model:
+            self._model.departures.skip()
+
+    def trusted(self, readings: dict[str, np.ndarray], read: Observation) -> Observation:
+        """`read` as control should see it: without suspect sensors, and with each hottest CAT at its likely value."""
+        changed = self._groups(readings, np.asarray(read.applied[1]))
+        for name, suspect in self._suspect.items():
+            if suspect.any() and name in readings:
+                changed[name] = np.where(suspect, np.nan, changed.get(name, readings[name]))
+        seen = observe(readings | changed, read.applied, read.available) if changed else read
+        shortfall = np.maximum(self._supply.shortfall, self._shortfall + (self._model.shortfall if self._model else 0))
+        if shortfall.any():
+            seen = Observation(seen.rows.copy())
+            seen.rows[OBSERVED.index("cat_max")] += shortfall
+        return seen
+
+    def findings(
+        self, seen: Observation, status: Status, source: np.ndarray, feedback: dict[str, np.ndarray]
+    ) -> list[Finding]:
+        """Raise and clear the alarms. Returns the first reason to give up each AHU that has one."""
+        site, layout, targets = self._site, self._site.graph, self._site.targets
+        self._been_ours |= status.following
+        disturbed = self._been_ours & (status.disturbed | ~status.following)
+        self._disturbed = np.where(disturbed, 0, self._disturbed + site.period)
+        settled = status.following & (self._disturbed >= SETTLING_SECONDS)
+        frame = np.array(seen.rows[: len(FLOOR_SIGNALS)], float)
+        self._been_read = self._been_read | ~np.isnan(frame[: LAT + 1])
+        gone = self._been_read & np.isnan(frame[: LAT + 1])
+        position = np.array([feedback.get(name, frame[:1] * np.nan)[0] for name in ("fan", "valve")])
+        lag = abs(position - frame[COMMANDS]) * settled
+        self._alarms(status, gone, lag > LAGGING)
+        frame[FAN] = np.where(lag[0] > LAGGING / 4, position[0], frame[FAN])  # a stuck fan is no fault of DP's
+        found = self._directions(seen, settled)
+        if self._model:
+            trouble = disturbed | ~status.online | gone.any(0) | (seen.cat_max >= targets.cat_limit)
+            trouble |= seen.dp < targets.dp_limit - DP_NOISE
+            self._troubled = np.where(trouble | layout.around(trouble).any(0), 0, self._troubled + site.period)
+            found += self._model(frame, settled, self._troubled >= CALM_SECONDS)
+        found += self._supply(seen, settled)
+        found += self._escalation(seen, source) * self._write  # in shadow no remedy has been tried
+        if not self._write:  # there is nothing to give up, so what would have been a reason is an alarm
+            self._shadowed = {finding.ahu: finding.reason for finding in reversed(found)} | self._shadowed
+            flag = np.isin(np.arange(site.ahus), list(self._shadowed))
+            self._log.alarm("shadow", flag, self._shadowed.__getitem__)
+            return []
+        first = {finding.ahu: finding for finding in reversed(found) if status.following[finding.ahu]}
+        for finding in first.values():
+            for name in finding.suspect:
+                self._suspect[name][finding.ahu] = True
+        return sorted(first.values())
+
+    def _alarms(self, status: Status, gone: np.ndarray, lagging: np.ndarray) -> None:
+        troubles = {"it has tripped, or does not answer": self._managed & ~status.online}
+        for name, flag in zip(("DP", "CAT", "LAT"), gone & status.following, strict=True):
+            troubles[f"it has no {name} reading any more: each sensor has failed or frozen"] = flag
+        for name, flag in zip(("fan", "valve"), lagging, strict=True):
+            troubles[f"its {name} does not follow its command; it may be stuck"] = flag
+        lasting = self._log.latched("lost", flags := np.array(list(troubles.values())), ~flags, self._lost_steps)
+        for message, flag in zip(troubles, lasting, strict=True):
+            self._log.alarm(message, flag, message)
