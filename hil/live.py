@@ -17,6 +17,7 @@ from coldaisle.hil.custody import Alarm
 from coldaisle.hil.interlock import Interlock, Signals, Stopped
 from coldaisle.hil.outlook import Outlook
 from coldaisle.hil.outside import GuardedOutside, OutsideStepper, is_outside
+from coldaisle.hil.prices import LivePrices
 from coldaisle.hil.roster import approved, make_controller
 from coldaisle.hil.runner import Outcome, Runner, Watcher
 from coldaisle.hil.served import checked_speed
@@ -96,7 +97,7 @@ def connect(site: Site, access: Access, managed: np.ndarray | None = None) -> It
             stack.enter_context(bridge)
             water = LiveWater(site, bridge, writes_plant) if site.modbus.plant else None
             clock = Clock(site.period, access.speed, check)
-            runner = Runner(site, bridge, clock, managed, access.write, water, interlock.holds)
+            runner = Runner(site, bridge, clock, managed, access.write, water, interlock.holds, LivePrices(site.costs))
             try:
                 if access.write:
                     runner.engage()

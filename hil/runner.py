@@ -15,6 +15,7 @@ from coldaisle.hil.holds import Holds
 from coldaisle.hil.interlock import Stopped
 from coldaisle.hil.outlook import Outlook
 from coldaisle.hil.plant import Plant
+from coldaisle.hil.prices import LivePrices
 from coldaisle.hil.screening import WITNESSES, Screen
 from coldaisle.hil.site import Site
 from coldaisle.hil.stepper import Stepping
@@ -63,6 +64,7 @@ class Runner:
         write: bool,
         water: LiveWater | None = None,
         holds: Holds | None = None,
+        prices: LivePrices | None = None,
     ) -> None:
         self._site, self._clock, self._write, self._water = site, clock, write, water
         limits, self._events = site.limits.build(site.ahus), Transitions()
@@ -72,6 +74,7 @@ class Runner:
         self._watch, self._ours = Watch(site, managed, write, self._events), managed.copy()
         self.given_up: list[Finding] = []
         self._seen_sensors: np.ndarray | bool = False
+        self._prices = prices
 
     def engage(self) -> None:
         """Take over every free AHU at the command that it has now."""
@@ -189,6 +192,10 @@ class Runner:
             row |= {name: np.array(x) for name, x in plant.items()}
             for message in self._water.events():
                 self._events.log("water", message)
+        if self._prices:
+            row |= self._prices.signals(clock.now)
+            for message in self._prices.events():
+                self._events.log("prices", message)
         timing = {"late": lateness, "read": read - began, "solve": solved - read, "write": perf_counter() - waited}
         return row | {"bad_sensors": bad_sensors} | {f"{name}_seconds": np.array(x) for name, x in timing.items()}, late
 
