@@ -23,7 +23,6 @@ from coldaisle.bench.yardsticks.runs import start
 from coldaisle.controllers import Command, Controller, Floor, Info, Observation
 from coldaisle.controllers.compiling import compiled
 from coldaisle.hil import Site
-from coldaisle.hil.site import EPOCH
 from coldaisle.identify.groups import median
 from coldaisle.mpc import Limits
 from coldaisle.traces import InputError
@@ -77,7 +76,7 @@ def oracle(site: Site, seed: int, hours: float, iterations: int = 80) -> Playbac
     (twin, floor), limits = start(site, seed), site.limits.build(site.ahus)
     steps, windows = site.steps(WARM_UP_HOURS + hours), -(-site.steps(WARM_UP_HOURS + hours + TAIL_HOURS) // WINDOW)
     row, first = 1 + np.arange(windows * WINDOW), steps - site.steps(hours)  # a step's outcome is in the next row
-    price = site.costs.rates(EPOCH + site.period * np.maximum(row, first), EPOCH + site.period * first)[0]
+    price = site.costs.rates(site.epoch + site.period * np.maximum(row, first), site.epoch + site.period * first)[0]
     price, judged = (x.astype(np.float32).reshape(windows, WINDOW).T for x in (price, (row >= first) & (row < steps)))
     drivers, errors = _future(twin, floor.twin.seed, (row - 1).reshape(windows, WINDOW).T)
     edges = np.array([[site.targets.cat_limit], [site.targets.dp_limit]], np.float32) - errors

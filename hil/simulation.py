@@ -11,7 +11,7 @@ from coldaisle.controllers import REFRESH_STEPS, Controller, rollout, settled
 from coldaisle.controllers.closed_loop import take_over
 from coldaisle.controllers.compiling import compiled
 from coldaisle.hil.roster import make_controller, make_pid
-from coldaisle.hil.site import EPOCH, Site
+from coldaisle.hil.site import Site
 from coldaisle.hil.water import check_plant, with_water
 from coldaisle.identify import Fit
 from coldaisle.mpc import Solver
@@ -61,8 +61,8 @@ def simulate(
             rows = {name: np.concatenate([part[name] for part in parts])[: steps - done] for name in parts[0]}
             if not np.isfinite(floor.twin.floor.cat).all():
                 raise RunError(f"the twin diverged; check [twin] in {site.origin}, or shorten its substep")
-            time = EPOCH + site.period * (first_step + done + np.arange(len(rows["cat"])))
-            writer.append(time, rows | site.costs.signals(time, EPOCH + site.period * first_step))
+            time = site.epoch + site.period * (first_step + done + np.arange(len(rows["cat"])))
+            writer.append(time, rows | site.costs.signals(time, site.epoch + site.period * first_step))
             tally.add(time, rows)
             advance(len(time) * site.period / 3600)
             done += len(time)

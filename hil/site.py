@@ -19,6 +19,7 @@ from coldaisle.mpc import LimitsConfig, MpcConfig
 from coldaisle.traces import InputError, Trace
 from coldaisle.traces.kpis import Costs, Tally, Targets
 from coldaisle.traces.schema import PER_AHU, Section, parse_toml, read_text
+from coldaisle.traces.weather import first_stamp
 from coldaisle.twin import Layout, LayoutConfig, ScenarioConfig, SensorsConfig, Twin, TwinConfig
 from coldaisle.twin.faults import PLANT_SIZES
 from coldaisle.twin.forecast import ForecastConfig, price_table
@@ -26,7 +27,7 @@ from coldaisle.twin.plant import Plant, PlantConfig
 
 FORMAT_VERSION = 1
 MAX_STEPS = 20_000_000
-EPOCH = 1_767_225_600.0  # simulated runs start at 2026-01-01 00:00 UTC, so that equal runs give equal traces
+EPOCH = 1_767_225_600.0  # without weather, simulations start at 2026-01-01 00:00 UTC, for equal traces
 
 
 class Site(Section):
@@ -109,6 +110,13 @@ class Site(Section):
     def ahus(self) -> int:
         return self.layout.ahus
 
+    @property
+    def epoch(self) -> float:
+        """The Unix time of a simulated run's step 0. With a plant it is the weather's, so tariffs meet their hours."""
+        if self.plant is None:
+            return EPOCH
+        return first_stamp(self.plant.read_weather(), self.costs)[0] + 86400 * self.plant.start_day
+
     @cached_property
     def graph(self) -> Layout:
         return self.layout.build()
@@ -120,7 +128,8 @@ class Site(Section):
         """The twin in NumPy arrays, before it goes to a device. A price file without dates begins at `first_step`."""
         twin = Twin.on_host(self.layout, self.twin, self.scenario, self.sensors, period or self.period)
         if self.forecast is not None:
-            prices = price_table(self.costs.electricity, self.costs.timezone, EPOCH, EPOCH + self.period * first_step)
+            began = self.epoch + self.period * first_step
+            prices = price_table(self.costs.electricity, self.costs.timezone, self.epoch, began)
             twin = replace(twin, forecaster=self.forecast.build(self.mpc.horizon, twin.parameters.it_power, prices))
         if self.plant is None:
             return twin

@@ -50,6 +50,7 @@ class Row(NamedTuple):
     seed: int
     leaves: list[Any]  # of its `Case`
     costs: Costs
+    epoch: float
 
 
 class _Remembering:
@@ -110,7 +111,7 @@ class Builder:
                 if form == earlier[0]:
                     form = earlier[0]
                     self._share_large(form, leaves, earlier[1])
-            yield form, Row(number, seeds[seed], leaves, cast(_Remembering, site.costs).itself)
+            yield form, Row(number, seeds[seed], leaves, cast(_Remembering, site.costs).itself, site.epoch)
 
     def _site(self, variant: int) -> tuple[Site, Run]:
         changed = self._plan.changes(self._plan.settings(variant))

@@ -19,7 +19,6 @@ from coldaisle.controllers import REFRESH_STEPS, rollout, settled
 from coldaisle.controllers.closed_loop import take_over
 from coldaisle.controllers.compiling import batched, devices_in_use, even_batch
 from coldaisle.hil.simulation import BLOCKS
-from coldaisle.hil.site import EPOCH
 from coldaisle.traces.ledger import Ledger, Spans, Timeline, digest
 
 CPU_MEMORY = 500_000_000  # bytes for a chunk
@@ -106,16 +105,17 @@ def _run(form: Form, varied: frozenset[int], rows: list[Row], size: int) -> Batc
     carry = start(common, (own, np.array([row.seed for row in padded], np.int32)))
     common = jax.device_put(common, NamedSharding(jax.tree.leaves(carry)[0].sharding.mesh, PartitionSpec()))
 
-    tariffs = {id(row.costs): row.costs for row in rows}
-    tariff = np.searchsorted(sorted(tariffs), [id(row.costs) for row in rows]) if len(tariffs) > 1 else 0
+    tariffs = {(id(row.costs), row.epoch): row for row in rows}
+    places = {key: n for n, key in enumerate(tariffs)}
+    tariff = np.array([places[id(row.costs), row.epoch] for row in rows]) if len(tariffs) > 1 else 0
     timeline, ledger, sound, outside = Timeline(form.period), Ledger(), np.ones(count, bool), np.zeros(count, np.uint8)
     for step in range(0, form.steps, stretch):
-        time = EPOCH + form.period * np.arange(step, min(step + stretch, form.steps))
+        time = form.period * np.arange(step, min(step + stretch, form.steps))
         spans = timeline.spans(time)
         whole = Spans._make(np.pad(np.float32(x), (0, stretch - len(time))) for x in spans)
         carry, outcome = advance((common, whole), carry)
         part, finite, left = jax.tree.map(lambda x: x[:count], jax.device_get(outcome))
-        rates = np.array([tariffs[key].rates(time, EPOCH) for key in sorted(tariffs)])[tariff]
+        rates = np.array([row.costs.rates(row.epoch + time, row.epoch) for row in tariffs.values()])[tariff]
         with np.errstate(invalid="ignore"):  # a diverged row may hold anything
             ledger.add(spans, part, rates[..., 0, :], rates[..., 1, :])
         sound &= finite

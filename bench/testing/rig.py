@@ -9,7 +9,6 @@ import numpy as np
 from coldaisle.bench.testing.suite import Case, faults
 from coldaisle.hil import Site
 from coldaisle.hil.served import Serving
-from coldaisle.hil.site import EPOCH
 from coldaisle.traces import FLOOR_UNITS, Event, RunError, Source, Trace
 
 PATIENCE = 10  # periods for which a controller may be silent, or take to regain an AHU whose link is back
@@ -85,14 +84,14 @@ class Rig:
         """What has been recorded, if that is at least two rows."""
         if len(self._rows) < 2:
             return None
-        site, stamps = self.site, EPOCH + self.site.period * np.arange(len(self._rows))
+        site, stamps = self.site, self.site.epoch + self.site.period * np.arange(len(self._rows))
         signals = {name: np.array([row[name] for row in self._rows], np.float32) for name in self._rows[0]}
         events = [
-            Event(EPOCH + fault.start, fault.kind, ahu - 1, "begins, as the case has it")
+            Event(site.epoch + fault.start, fault.kind, ahu - 1, "begins, as the case has it")
             for fault in faults(site)
             for ahu in fault.ahus or [0]
         ]
-        signals |= site.costs.signals(stamps, EPOCH)
+        signals |= site.costs.signals(stamps, site.epoch)
         return Trace(stamps, signals, FLOOR_UNITS, {}, site.text, self.case.seed, tuple(events), self.case.name)
 
     def _poll(self) -> None:

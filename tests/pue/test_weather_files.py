@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from coldaisle.bench.sweep.results import read_results
 from coldaisle.traces import InputError, read_trace
 from coldaisle.traces.weather import read_weather
 
@@ -138,3 +139,19 @@ def test_every_option_that_a_weather_error_advises_exists(cli, tmp_path):
     assert read_trace("y.h5").time[0] == 1748736000 + 7 * 3600
     with pytest.raises(InputError, match=r"--encoding.*`coldaisle import`"):
         read_weather(path)
+
+
+def test_a_simulation_and_a_sweep_begin_at_the_weathers_own_hour(cli, tmp_path):
+    phoenix(tmp_path)
+    Path("site.toml").write_text(
+        '[layout]\naisles = 1\n[plant]\nweather = "phoenix.epw"\nstart_day = 0.5\n'
+        f'[costs]\nelectricity = {[int(15 <= hour < 20) for hour in range(24)]}\ntimezone = "America/Phoenix"'
+    )
+    alone = cli("simulate", "site.toml", "--controller=pid", "--hours=4", "--out=s.h5", "--json")
+    signals = read_trace("s.h5").signals
+    dear = signals["electricity_price"] > 0
+    assert dear.sum() == 120
+    assert signals["dry_bulb"][dear].min() > 34 > signals["dry_bulb"][:300].max()
+    Path("sweep.toml").write_text('site = "site.toml"\nhours = 4\ncontroller = "pid"')
+    cli("sweep", "sweep.toml", "--out=w.h5")
+    assert read_results("w.h5").kpis["cost"][0] == pytest.approx(alone["cost"], rel=0.02)
