@@ -95,7 +95,8 @@ def main(arguments: list[str] | None = None) -> None:
 
         if not isinstance(error, InputError | RunError | OSError):
             raise
-        print(f"error: {printable(str(error))}", file=sys.stderr, flush=True)
+        lines = str(error).split("\n") if isinstance(error, RunError) else [str(error)]  # a run lists its AHUs
+        print("error:", "\n".join(map(printable, lines)), file=sys.stderr, flush=True)
         if arguments is None and str(error) == INTERRUPTED:
             sys.stdout.flush()
             os._exit(1)  # outputs are closed by now, and a compilation that is still running can crash Python's exit

@@ -63,6 +63,7 @@ class ModelCheck:
     def __init__(self, site: Site, model: Arx, log: Transitions) -> None:
         self._site, self._log, self.departures = site, log, Departures(model)
         self._uses_lat = LAT in model.predictors[CAT]
+        self._tolerance = TOLERANCE * [[1], [1 if self._uses_lat else 1.5]]  # the valve says less of CAT than LAT does
         self._confirming = [[site.steps_in(seconds)] for seconds in (3 * CONFIRMING_SECONDS, CONFIRMING_SECONDS)]
         self._smoothed = np.zeros((2, site.ahus))
         self.shortfall = np.zeros(site.ahus)  # K by which each CAT seems to read low
@@ -78,7 +79,9 @@ class ModelCheck:
         own = np.where(np.isnan(departure), 0, unshared(self._smoothed))
         self.shortfall = np.clip(-own[CAT] - CALIBRATION, 0, SENSOR_ERROR)
         implied = readings - self._smoothed
-        tolerance = TOLERANCE * np.where(calm, 1, 1.5) + PROPORTIONAL * abs(np.nan_to_num(layout.contrast(implied)))
+        tolerance = self._tolerance * np.where(calm, 1, 1.5) + PROPORTIONAL * abs(
+            np.nan_to_num(layout.contrast(implied))
+        )
         excess = UNSAFE * own / tolerance
         self.last = excess * settled, calm  # DEBUG
         # A false reading also misleads the model about the zones around it, though by less.

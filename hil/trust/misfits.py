@@ -12,7 +12,7 @@ from coldaisle.identify.recording import Block
 ROW_SECONDS, REMEMBERED_ROWS = 120.0, 6
 STRETCH_SECONDS = 900.0
 FEWEST_STRETCHES = 3
-UNLIKE = 0.4  # correlation between a reading and what the other signals imply, below which it does not follow them
+UNLIKE, ALIKE = 0.4, 0.8  # correlations between a reading and what the other signals imply
 UNUSUAL = 3.0  # times the typical AHU's wandering
 # By output: its name, lever and unit; the least swing that tells anything; and how far it may wander.
 OUTPUTS = {
@@ -45,10 +45,9 @@ def misfits(model: Arx, block: Block) -> list[Finding]:
         levels = np.array([np.nanmean(x, axis=0) for x in np.array_split(read - implied, stretches)])
         wander = np.ptp(unshared(np.nan_to_num(levels)), axis=0)
         allowed = max(most, UNUSUAL * np.sort(wander)[(len(wander) - 1) // 3] * (len(wander) > 1))
-        if model.layout.ahus > 3:  # what the zones share is the load's doing, and tells nothing of the wiring
-            read, implied = (x - np.nanmedian(x, axis=1, keepdims=True) for x in (read, implied))
-        likeness = np.nanmean(read * implied, axis=0) / (np.nanstd(read, axis=0) * np.nanstd(implied, axis=0) + 1e-9)
-        unlike = (np.nanstd(implied, axis=0) > least) & (likeness < UNLIKE)
+        swing, spread = (np.sqrt(np.nanmean(x**2, axis=0)) for x in (implied, read))
+        likeness = np.nanmean(read * implied, axis=0) / (swing * spread + 1e-9)
+        unlike = (swing > least) & (likeness < UNLIKE) & (np.nanmax(likeness) > ALIKE)
         STATS.append(
             (np.nanmin(np.where(np.nanstd(implied, axis=0) > least, likeness, 1)), wander.max() / allowed)
         )  # DEBUG
@@ -71,6 +70,8 @@ def _implied(
     good = np.isfinite(read[later]) & np.isfinite(features).all(1)
     table = np.where(good[:, None], np.concatenate([features, read[later, None]], axis=1), np.nan)
     table = np.moveaxis(table - np.nanmean(table, axis=0), 1, -1)
+    if good.any(0).sum() > 3:  # what all zones share is the load's doing, and tells nothing of the wiring
+        table -= np.nanmean(table, axis=1, keepdims=True)
     features = table[good][:, :-1]
     products = features.T @ features
     # Few rows could be fitted whatever they held, were it not for the ridge.

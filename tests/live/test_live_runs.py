@@ -35,7 +35,7 @@ def test_commissioning_through_a_foreign_register_map(tmp_path):
     )
     site = hil.parse_site(text + floors.SLOW)
     with serving(site) as hall:
-        explored, _, controlled = hil.commission(hall.site, 3, 1.5, tmp_path, WRITE)
+        explored, _, controlled, *_ = hil.commission(hall.site, 3, 1.5, tmp_path, WRITE)
     assert explored.kpis.max_cat < 27
     assert controlled.kpis.in_band > 0.95
     assert controlled.kpis.fallback_share < 0.01
@@ -60,7 +60,7 @@ def test_commissioning_can_stop_for_approval(tmp_path):
         result = hil.commission(hall.site, 1.5, 0, tmp_path, WRITE)
     assert result.control is None
     assert not result.fit.refusals
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["explore.h5", "model.h5"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["check.h5", "explore.h5", "model.h5"]
 
 
 def test_without_write_nothing_is_written(tmp_path):
@@ -122,15 +122,16 @@ def test_an_operator_is_respected(tmp_path):
 @pytest.mark.parametrize("trouble", ["hot_aisle", "no_data"])
 def test_trouble_leads_to_the_safe_state_and_out_again(tmp_path, trouble):
     def tamper(step, values):
-        if 5 <= step < 25 and trouble == "hot_aisle":
+        if 5 <= step < 15 and trouble == "hot_aisle":
             values["cat"][0, 2] = 28  # one sensor of three, so the median stays cool
-        elif 5 <= step < 25:
+        elif 5 <= step < 15:
             values["cat"][:4] = -40
 
     with serving(floors.site(), tamper) as hall:
         _, trace = run(hall, tmp_path, 35)
-    assert (trace.signals["source"][8:24, :3] == Source.SAFE_STATE).all()
-    assert trace.signals["valve_command"][22, 0] == trace.signals["fan_command"][22, 0] == 1
+    assert (trace.signals["source"][8:14, :3] == Source.SAFE_STATE).all()
+    assert trace.signals["valve_command"][14, 0] == 1
+    assert 8 < trace.signals["dp"][12, 0] and trace.signals["dp"].max() < 12
     assert (trace.signals["source"][-1] == Source.CONTROLLER).all()
     assert {trouble, f"{trouble}_end"} <= {event.kind for event in trace.events}
     hall.check_limits(hall.site)
