@@ -26,7 +26,7 @@ def write_model(fit: Fit, path: str | Path, *, force: bool = False) -> None:
         file.attrs.update(signals=json.dumps(model.signals), period=model.period, spikes=fit.spikes)
         file.attrs["held_out"] = json.dumps(fit.held_out._asdict())
         if fit.provenance:
-            file["provenance"] = fit.provenance.model_dump_json()
+            file.attrs["provenance"] = fit.provenance.model_dump_json()
         for name in ARRAYS:
             file[name] = getattr(model, name)
         for group, part in {"layout": model.layout, "envelope": fit.envelope, "mixture": fit.mixture}.items():
@@ -58,8 +58,8 @@ def read_model(path: str | Path) -> Fit:
                 if [x.shape for x in part] != shapes[group] or any(np.isnan(x).any() for x in part):
                     raise ValueError(f"the {group} has the wrong shape, or a gap")
                 fit = fit._replace(**{group: part})  # type: ignore[arg-type]
-        if "provenance" in file:
-            learned = Provenance.model_validate_json(file["provenance"][()])
+        if "provenance" in file.attrs:
+            learned = Provenance.model_validate_json(file.attrs["provenance"])
             if len(learned.cat_shortfall) != model.layout.ahus or not learned.ahus:
                 raise ValueError("the provenance is not of this floor")
             fit = fit._replace(provenance=learned, refusals=[*learned.misfits, *fit.refusals])

@@ -43,8 +43,14 @@ def misfits(model: Arx, block: Block) -> list[Finding]:
             np.where(own, frames[:, output], np.nan), channels(model.layout, frames, model.hops)[:, used]
         )
         levels = np.array([np.nanmean(x, axis=0) for x in np.array_split(read - implied, stretches)])
-        wander = np.ptp(unshared(np.nan_to_num(levels)), axis=0)
-        allowed = max(most, UNUSUAL * np.sort(wander)[(len(wander) - 1) // 3] * (len(wander) > 1))
+        levels = levels - np.nanmedian(levels, axis=1, keepdims=True) if model.layout.ahus > 3 else unshared(levels)
+        wander = np.ptp(np.nan_to_num(levels), axis=0)
+        allowed = max(
+            most,
+            UNUSUAL
+            * np.sort(wander[own.any(0)] if own.any() else wander)[(own.any(0).sum() - 1) // 3]
+            * (own.any(0).sum() > 1),
+        )
         swing, spread = (np.sqrt(np.nanmean(x**2, axis=0)) for x in (implied, read))
         likeness = np.nanmean(read * implied, axis=0) / (swing * spread + 1e-9)
         unlike = (swing > least) & (likeness < UNLIKE) & (np.nanmax(likeness) > ALIKE)
@@ -63,7 +69,8 @@ def _implied(
 ) -> tuple[Float[np.ndarray, "later ahu"], Float[np.ndarray, "later ahu"]]:
     """The readings about their means, and their regression on the last few rows of the causes.
 
-    The readings' own past is no predictor here, since it would explain a drift or a jump away.
+    A drift or a jump must not be explained away. So the readings' own past is no predictor, the weights come from
+    the changes from row to row, and the largest errors count for little.
     """
     later = slice(REMEMBERED_ROWS - 1, None)
     features = np.concatenate([np.roll(causes, lag, axis=0)[later] for lag in range(REMEMBERED_ROWS)], axis=1)
@@ -72,8 +79,13 @@ def _implied(
     table = np.moveaxis(table - np.nanmean(table, axis=0), 1, -1)
     if good.any(0).sum() > 3:  # what all zones share is the load's doing, and tells nothing of the wiring
         table -= np.nanmean(table, axis=1, keepdims=True)
-    features = table[good][:, :-1]
-    products = features.T @ features
-    # Few rows could be fitted whatever they held, were it not for the ridge.
-    ridge = np.diag(np.diag(products) / max(len(features), 1) + 1e-12)
-    return table[..., -1], table[..., :-1] @ np.linalg.solve(products + ridge, features.T @ table[good][:, -1])
+    changes = np.diff(table, axis=0).reshape(-1, table.shape[-1])
+    changes, kept = changes[np.isfinite(changes).all(1)], 1.0
+    weights = np.zeros(table.shape[-1] - 1)
+    for _ in range(3 * bool(len(changes))):
+        products = (kept * changes.T) @ changes
+        ridge = np.diag(np.diag(products)[:-1] / len(changes) + 1e-12)  # or a few rows would fit whatever they held
+        weights = np.linalg.solve(products[:-1, :-1] + ridge, products[:-1, -1])
+        errors = abs(changes[:, -1] - changes[:, :-1] @ weights) + 1e-9
+        kept = np.minimum(3 * np.median(errors) / errors, 1) ** 2
+    return table[..., -1], table[..., :-1] @ weights
