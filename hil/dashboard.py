@@ -12,6 +12,7 @@ from coldaisle.controllers.closed_loop import FEEDBACK
 from coldaisle.hil.site import Site
 from coldaisle.identify.arx import FLOOR_SIGNALS
 from coldaisle.traces import Event, Source, Trace
+from coldaisle.traces.alarms import standing
 from coldaisle.traces.interventions import Interventions
 from coldaisle.traces.kpis import floor_power
 from coldaisle.traces.terminal import printable, stamp
@@ -40,7 +41,7 @@ STATES = {  # in the same order of mild to grave
     Source.SAFE_STATE: ("S", "bold white on red", "safe state"),
     Source.OFFLINE: ("X", "bold white on red", "offline"),
 }
-ROUTINE = ("start", "end", "remote", "link_back")
+ROUTINE = ("start", "end", "remote", "link_back", "handed_back")
 
 
 def event_line(event: Event) -> str:
@@ -76,6 +77,8 @@ def summary(site: Site, trace: Trace) -> dict[str, np.ndarray]:
 def status_line(site: Site, trace: Trace, interventions: Interventions) -> str:
     figures = [f"{name} {x[-1]:.1f}" for name, x in summary(site, trace.rows(slice(-1, None))).items()]
     figures += [f"{STATES[kind][2]} {x.sum():,} AHU-steps" for kind, x in interventions.timelines().items()]
+    if troubles := sorted({event.ahu + 1 for event in standing(trace.events)}):
+        figures.append(f"trouble at AHU {', AHU '.join(map(str, troubles))}")
     return f"{stamp(trace.time[-1], '%H:%M:%S')} {', '.join(figures)}"
 
 
@@ -97,7 +100,13 @@ class Dashboard:
             *self._health(),
         ]
         room = max(console.height - len(lines) - 1, 1)
-        for event in self._trace.events[-room:]:
+        troubles = standing(self._trace.events)
+        pinned = troubles[: max(room - 1, 1)]
+        lines += [Text(event_line(event), "bold white on red") for event in pinned]
+        others = [event for event in self._trace.events[-room - len(troubles) :] if event not in troubles]
+        if len(troubles) > len(pinned):
+            lines[-1] = Text(f"{len(troubles)} alarms and AHUs given up; `monitor --json` lists all", lines[-1].style)
+        for event in others[max(len(others) - room + len(pinned), 0) :]:
             routine = event.kind in ROUTINE or event.kind.endswith("_end")
             lines.append(Text(event_line(event), "dim" if routine else "bold yellow"))
         for line in lines:

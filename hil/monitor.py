@@ -17,6 +17,7 @@ from coldaisle.hil.plant import check_floor
 from coldaisle.hil.runner import Step, Watcher
 from coldaisle.hil.site import Site, site_of
 from coldaisle.traces import Event, InputError, Trace, open_trace, read_trace
+from coldaisle.traces.alarms import standing
 from coldaisle.traces.interventions import Interventions
 
 TREND_ROWS = 120
@@ -56,8 +57,12 @@ def watching(site: Site, console: Console) -> Iterator[Watcher]:
     events: deque[Event] = deque(maxlen=KEPT_EVENTS)
     done, interventions = threading.Event(), defaultdict[str, Interventions](Interventions)  # by phase
 
+    troubles: list[Event] = []  # kept however old
+
     def watch(step: Step) -> None:
+        nonlocal troubles
         events.extend(step.events)
+        troubles = standing([*troubles, *step.events]) if step.events else troubles
         interventions[step.phase].add(step.row["source"][None])
         steps.append(step)
 
@@ -70,7 +75,9 @@ def watching(site: Site, console: Console) -> Iterator[Watcher]:
                     shown = recent[-1]
                     signals = {name: np.stack([step.row[name] for step in recent]) for name in shown.row}
                     mode = "in shadow" if "fan_proposed" in signals else "writing"
-                    trace = Trace(np.array([step.time for step in recent]), signals, events=tuple(events))
+                    newer = tuple(events)
+                    older = tuple(set(troubles).difference(newer))
+                    trace = Trace(np.array([step.time for step in recent]), signals, events=older + newer)
                     show(trace, f"{shown.phase} {shown.progress:.0%}, {mode}", interventions[shown.phase])
                 if last:
                     return
@@ -104,15 +111,17 @@ def _counted(path: str | Path, interventions: Interventions) -> Interventions:
 
 
 def snapshot(path: str | Path, site: Site | None = None) -> dict[str, Any]:
-    """A trace's state, last row, latest events and AHU-steps of each kind of intervention, for programs."""
+    """A trace's state, last row, latest events, standing troubles and AHU-steps of each kind of intervention, for programs."""
     site, trace, state = latest(path, site)
     check_floor(trace, site.ahus)
-    events = [event._asdict() for event in trace.events[-KEPT_EVENTS:]]
+    events, troubles = [event._asdict() for event in trace.events[-KEPT_EVENTS:]], standing(trace.events)
     return {
         "state": state,
         "time": trace.time[-1],
         "signals": {n: x[-1] for n, x in trace.signals.items()},
         "events": events,
+        "given_up": [{"ahu": x.ahu + 1, "message": x.message} for x in troubles if x.kind == "given_up"],
+        "alarms": [{"ahu": x.ahu + 1, "message": x.message} for x in troubles if x.kind == "alarm"],
         "interventions": _counted(path, Interventions()).totals(),
     }
 

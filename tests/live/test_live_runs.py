@@ -131,7 +131,7 @@ def test_trouble_leads_to_the_safe_state_and_out_again(tmp_path, trouble):
         _, trace = run(hall, tmp_path, 35)
     assert (trace.signals["source"][8:14, :3] == Source.SAFE_STATE).all()
     assert trace.signals["valve_command"][14, 0] == 1
-    assert 8 < trace.signals["dp"][12, 0] and trace.signals["dp"].max() < 12
+    assert trace.signals["dp"][12, 0] > 8 and trace.signals["dp"].max() < 12
     assert (trace.signals["source"][-1] == Source.CONTROLLER).all()
     assert {trouble, f"{trouble}_end"} <= {event.kind for event in trace.events}
     hall.check_limits(hall.site)

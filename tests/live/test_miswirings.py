@@ -1,0 +1,34 @@
+"""Floors and faults drawn at random. COLDAISLE_LONG_TESTS=1 runs the full numbers that docs/supervision.md gives."""
+
+import os
+
+import numpy as np
+import pytest
+import wired
+
+from coldaisle import hil
+
+LONG = bool(os.environ.get("COLDAISLE_LONG_TESTS"))
+LAYOUTS = ["aisles = 3", "aisles = 6", "aisles = 1", "aisles = 4\nends = [[1, 1], [1, 0], [2, 1], [0, 1]]"]
+
+
+@pytest.mark.parametrize("seed", range(200 if LONG else 8))
+def test_no_miswiring_overheats_a_zone_for_long(tmp_path, seed):
+    random = np.random.default_rng([seed, 1])
+    floor = wired.varied_floor(random, "aisles = 3", bursts=random.random() < 0.25)
+    site = hil.parse_site(floor + wired.miswiring(random, 6, latest=3.2 * 3600))
+    ran = wired.commission(site, 1.5, 2.5, tmp_path, seed=seed)
+    assert ran.minutes_over.max() <= 20, site.wiring_faults  # the units' own control is wired rightly, and never does
+
+
+@pytest.mark.parametrize("seed", range(100 if LONG else 1))
+def test_a_healthy_floor_is_commissioned(tmp_path, seed):
+    random = np.random.default_rng([seed, 2])
+    site = hil.parse_site(wired.varied_floor(random, LAYOUTS[seed % 4], bursts=random.random() < 0.35))
+    assert not wired.commission(site, 3, 1, tmp_path, seed=seed).error
+
+
+@pytest.mark.parametrize("seed", range(30 if LONG else 1))
+def test_a_healthy_day_with_bursts_loses_no_unit(tmp_path, seed):
+    site = hil.parse_site(wired.varied_floor(np.random.default_rng([seed, 3]), LAYOUTS[seed % 4], bursts=True))
+    assert not wired.commission(site, 3, 24 if LONG else 3, tmp_path, seed=seed).error
