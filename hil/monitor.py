@@ -111,7 +111,7 @@ def _counted(path: str | Path, interventions: Interventions) -> Interventions:
 
 
 def snapshot(path: str | Path, site: Site | None = None) -> dict[str, Any]:
-    """A trace's state, last row, latest events, standing troubles and AHU-steps of each kind of intervention, for programs."""
+    """For programs: a trace's state, last row, latest events, standing troubles, and AHU-steps of each intervention."""
     site, trace, state = latest(path, site)
     check_floor(trace, site.ahus)
     events, troubles = [event._asdict() for event in trace.events[-KEPT_EVENTS:]], standing(trace.events)

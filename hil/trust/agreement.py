@@ -103,14 +103,20 @@ class ModelCheck:
             )
             suspect = ("dp",) if name == "dp" else ("cat", "lat")
             for ahu in map(int, np.flatnonzero(unsafe[row])):
-                other = self._swapped_with(row, ahu)
-                if other is None:
-                    blame = "have drifted or jumped, or its unit no longer follows its commands"
-                    findings.append(Finding(ahu, f"{message(ahu)}, so its sensors {blame}", suspect))
+                blame = "have drifted or jumped, or its unit no longer follows its commands"
+                findings.append(Finding(ahu, f"{message(ahu)}, so its sensors {blame}", suspect))
+        return findings
+
+    def swaps(self, findings: list[Finding]) -> list[Finding]:
+        """Where a suspect group is swapped with another zone's, a finding for each of the two."""
+        swapped = []
+        for ahu, _, suspect in findings:
+            for row, name in ((DP, "dp"), (CAT, "cat")):
+                other = self._swapped_with(row, ahu) if name in suspect else None
                 for one, two in () if other is None else ((ahu, other), (other, ahu)):
                     blame = f"as that of AHU {two + 1} should, so their {name.upper()} sensors are swapped"
-                    findings.append(Finding(one, f"its {name.upper()} reads {blame}", suspect))
-        return findings
+                    swapped.append(Finding(one, f"its {name.upper()} reads {blame}", suspect))
+        return swapped
 
     def _swapped_with(self, row: int, ahu: int) -> int | None:
         """The zone with which exchanging readings would remove most of both departures."""

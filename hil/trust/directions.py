@@ -10,7 +10,7 @@ from coldaisle.identify.groups import fill
 KEPT_SECONDS, KEPT_ROWS = 30.0, 20  # the past that the present is compared with: the least spacing, and how many
 COIL_SECONDS, AISLE_SECONDS = 120.0, 300.0  # for which a cause may still be reaching LAT, and CAT
 SURPRISE = 2.0  # K that nothing explains
-SHARED_SURPRISE = 2.0  # K more, if most of the floor shares it, as when a pump changes over
+SHARED_SECONDS = 150.0  # for which a surprise is excused if most of the floor shares it, as when a pump changes over
 USUAL_LIFT = 20.0  # K from the water to the return air, where they are not both measured
 CLOSED = 0.08  # of the valve's stroke
 FAN_MOVE, DP_MOVE = 0.02, 1.0  # in each of three stretches in a row
@@ -24,6 +24,7 @@ class DirectionCheck:
     def __init__(self, site: Site) -> None:
         self._site, self._layout = site, site.graph
         self._every, self._steps = max(round(KEPT_SECONDS / site.period), 1), 0
+        self._shared = 0.0  # s for which most of the floor has been surprisingly warm
         self._low = self._high = np.full((6, site.ahus), np.nan)
         self._past = np.full((KEPT_ROWS, 18, site.ahus), np.nan)
 
@@ -53,19 +54,21 @@ class DirectionCheck:
     def _valves(self, past: np.ndarray, now: np.ndarray, lift: np.ndarray, by_cat: np.ndarray) -> list[Finding]:
         change = np.where(by_cat, now[1] - past[:, 1], now[0] - past[:, 0])
         if not (abs(change) > SURPRISE).any():
+            self._shared = 0.0
             return []
         scale = np.stack([lift] * 3 + [np.ones_like(lift)] * 3)
         warmer = change - (scale * np.fmax(now[12:] - past[:, 6:12], 0)).sum(1)
         colder = -change - (scale * np.fmax(past[:, 12:] - now[6:12], 0)).sum(1)
         colder = np.where(now[2] < past[:, 2] - CLOSED, colder, 0)
+        shared = np.maximum(np.sort(np.nan_to_num(warmer))[:, (len(lift) - 1) // 2, None], 0) * (len(lift) > 1)
+        self._shared = (self._shared + self._site.period) * (shared.max() > SURPRISE)
+        warmer -= shared * (self._shared < SHARED_SECONDS)
         findings = []
         for excess, went, blame in (
             (warmer, "rose", "its valve is reversed or has failed, or its water has stopped"),
             (colder, "fell", "its valve is reversed"),
         ):
             excess = np.nan_to_num(excess)
-            if self._layout.ahus > 2:
-                excess -= np.clip(np.median(excess, axis=1, keepdims=True), 0, SHARED_SURPRISE)
             worst = excess.max(0)
             borrowed = by_cat & (worst < 0.7 * self._layout.around(worst).max(0))  # a neighbour's air
             for ahu in np.flatnonzero((worst > SURPRISE) & ~borrowed):

@@ -85,6 +85,7 @@ class Watch:
             found += self._model(frame, settled, self._troubled >= CALM_SECONDS)
         found += self._supply(seen, settled)
         found += self._escalation(seen, source) * self._write  # in shadow no remedy has been tried
+        found = self._model.swaps(found) + found if self._model else found
         if not self._write:  # there is nothing to give up, so what would have been a reason is an alarm
             self._shadowed = {finding.ahu: finding.reason for finding in reversed(found)} | self._shadowed
             flag = np.isin(np.arange(site.ahus), list(self._shadowed))

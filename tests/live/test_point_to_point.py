@@ -61,7 +61,7 @@ def test_the_check_is_short_and_its_moves_are_small(tmp_path):
     assert not ran.error and not ran.result.unchecked
     assert ran.result.check.kpis.hours <= 0.5
     check = read_trace(tmp_path / "check.h5").signals
-    assert np.ptp(check["cat"], axis=0).max() < 1.2
+    assert (check["cat"] - check["cat"][0]).max() < 0.7
     assert check["dp"].min() > 0
 
 
