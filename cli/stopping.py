@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def _interlock(site: Path, host: str | None, port: int | None) -> "Interlock":
     from coldaisle.hil.interlock import Interlock
-    from coldaisle.hil.writers import running
+    from coldaisle.hil.stopping.writers import running
     from coldaisle.traces import InputError
 
     try:

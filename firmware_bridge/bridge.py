@@ -61,6 +61,7 @@ class Bridge:
             if len(lacking := np.flatnonzero(self._writable & self._layout.lacking(name))):
                 raise InputError(f"modbus: {name} is not mapped for {name_ahus(lacking)}; add it, or do not write")
         self._safe = np.repeat(np.array(safe_command, float)[:, None], ahus, axis=1)
+        self._parting = self._safe
         self._least = np.array(least_cooling, float)[:, None]
         self._patience = patience
         self._reported = self._mask(False)  # as switched, by the latest read
@@ -91,7 +92,7 @@ class Bridge:
             raise
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
             self.hand_back()
         finally:
@@ -100,6 +101,7 @@ class Bridge:
             raise RunError(
                 f"could not hand back {name_each(kept)}: it was not confirmed by reading back. Such a unit may stand"
                 " still, or keep its last command until its watchdog acts; check it on the floor"
+                + (f"\nThe run had ended because of this: {error}" if isinstance(error, RunError) else "")
             )
 
     def read(self) -> Readings:
@@ -130,6 +132,10 @@ class Bridge:
         return self._call(
             self._hand_back(self._mask(True if mask is None else mask), insist=mask is None, plant=mask is None)
         )
+
+    def leave_at(self, command: ArrayLike) -> None:
+        """What a device with no control of its own gets at hand-back. Where it is NaN, that is the safe command."""
+        self._parting = np.where(np.isnan(command), self._safe, command)
 
     def write_plant(self, setpoint: float, lower: float, upper: float) -> bool:
         """Set the chilled water, in °C and rounded within the bounds. Returns whether the plant acknowledged.
@@ -269,7 +275,7 @@ class Bridge:
 
     async def _hand_back(self, mask: np.ndarray, insist: bool, plant: bool) -> np.ndarray:
         safe = {self._plant: self._normal_water} if plant and self._plant else {}
-        safe |= self._encode_alone(self._safe, mask)
+        safe |= self._encode_alone(self._parting, mask)
 
         async def last_look(driver: Driver) -> bool:
             sound = driver.answering and perf_counter() > driver.channel.hurry_until

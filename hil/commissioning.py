@@ -63,6 +63,7 @@ def commission(
         with connect(site, access, managed) as (runner, bridge):
             phase, checked, fit, control = partial(runner.run, seed=seed, force=True, watch=watch), None, None, None
             if checker:
+                runner.doubt(managed)
                 checked = phase(
                     checker,
                     check.most_steps,
@@ -102,6 +103,7 @@ def _pass(check: PointToPoint, runner: Runner) -> None:
     if not check.proven.any():
         raise RunError("no AHU followed its commands for long enough to be checked; `coldaisle probe` shows more")
     runner.keep_only(check.proven)
+    runner.doubt(~check.proven)
 
 
 def _fitted(site: Site, folder: Path, needed: bool) -> Fit | None:

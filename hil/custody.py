@@ -7,9 +7,9 @@ import numpy as np
 from coldaisle.firmware_bridge import Readings
 from coldaisle.firmware_bridge.layout import name_each
 from coldaisle.firmware_bridge.points import SHARED_METERS, Quality
-from coldaisle.hil.holds import Holds
 from coldaisle.hil.interlock import Stopped
 from coldaisle.hil.plant import Plant
+from coldaisle.hil.stopping.holds import Holds
 from coldaisle.hil.transitions import PATIENCE, Transitions
 from coldaisle.mpc import Limits
 from coldaisle.traces import RunError, Source
@@ -50,7 +50,7 @@ class Custody:
         self._plant, self._limits, self._managed, self._write, self._log = plant, limits, managed, write, log
         self._holds = holds if write else None
         self.applied = np.full((2, len(managed)), np.nan)
-        self._last_sent = np.full(self.applied.shape, np.nan)
+        self._as_found = self._last_sent = np.full(self.applied.shape, np.nan)
         self._measured = np.zeros(self.applied.shape, bool)  # whether a position is read
         nobody = np.zeros_like(managed)
         self.given_up = self.owed = self.taken_back = nobody
@@ -111,6 +111,13 @@ class Custody:
             self.owed = self.owed | new
             self._hand_back(new)
 
+    def doubt(self, mask: np.ndarray) -> None:
+        """These AHUs may act the wrong way, so that the safe command would stop their cooling.
+
+        Those of them that have no control of their own are handed back at the command at which they were found.
+        """
+        self._plant.leave_at(np.where(mask, self._as_found, np.nan))
+
     def _hand_back(self, mask: np.ndarray) -> None:
         if mask.any():
             done = mask & self._plant.hand_back(mask)
@@ -130,6 +137,7 @@ class Custody:
         start = np.maximum(np.where(at_zero & np.isfinite(self._last_sent), self._last_sent, start), limits.lower)
         taken = self._plant.take_over(start, mask)
         self.applied = np.where(taken, start, self.applied)
+        self._as_found = np.where(taken & np.isnan(self._as_found), start, self._as_found)
         return taken
 
     def _read_commands(self, raw: Readings) -> None:

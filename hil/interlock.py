@@ -13,13 +13,13 @@ from pathlib import Path
 
 from coldaisle.firmware_bridge import ModbusConfig
 from coldaisle.firmware_bridge.layout import PLANT, Device, Endpoint
-from coldaisle.hil import writers
-from coldaisle.hil.addresses import Address, Matcher, Resolver
-from coldaisle.hil.folders import SYSTEM, listed, run_folders
-from coldaisle.hil.holds import Holds
-from coldaisle.hil.legacy import Legacy
-from coldaisle.hil.marks import Mark, Marks
-from coldaisle.hil.site_devices import commanded_devices
+from coldaisle.hil.stopping import writers
+from coldaisle.hil.stopping.addresses import Address, Matcher, Resolver
+from coldaisle.hil.stopping.folders import SYSTEM, listed, run_folders
+from coldaisle.hil.stopping.holds import Holds
+from coldaisle.hil.stopping.legacy import Legacy
+from coldaisle.hil.stopping.marks import Mark, Marks
+from coldaisle.hil.stopping.site_devices import commanded_devices
 from coldaisle.traces import RunError
 
 STOP_SECONDS = 30

@@ -16,9 +16,9 @@ from coldaisle.hil.clock import Clock, short_pauses
 from coldaisle.hil.custody import Alarm
 from coldaisle.hil.interlock import Interlock, Signals, Stopped
 from coldaisle.hil.outlook import Outlook
-from coldaisle.hil.outside import GuardedOutside, OutsideStepper, is_outside
+from coldaisle.hil.outside import OutsideStepper, is_outside
 from coldaisle.hil.prices import LivePrices
-from coldaisle.hil.roster import approved, make_controller
+from coldaisle.hil.roster import Protected, approved, make_controller
 from coldaisle.hil.runner import Outcome, Runner, Watcher
 from coldaisle.hil.served import checked_speed
 from coldaisle.hil.site import Site
@@ -147,7 +147,9 @@ def run(
         stepper: Stepping
         outlook = None if is_outside(phase) else Outlook(site)
         if outlook is None:
-            stepper = GuardedOutside(stack.enter_context(OutsideStepper(phase, site, seed)), site, fit, live=True)
+            stepper = Protected(
+                stack.enter_context(OutsideStepper(phase, site, seed)).compile(site.ahus), site, fit, live=True
+            )
             if site.modbus.plant:
                 stepper = WaterAround(stepper, site, partial(_extended, site, None))
         else:

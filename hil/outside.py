@@ -10,20 +10,14 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, Self
 
-import jax.numpy as jnp
 import numpy as np
 
 from coldaisle.controllers import REFRESH_STEPS, Info, Observation
-from coldaisle.controllers.explore import Relay
 from coldaisle.controllers.interface import OBSERVED
-from coldaisle.hil.roster import make_controller
 from coldaisle.hil.site import Site
-from coldaisle.hil.stepper import Stepper
-from coldaisle.identify import Fit
 from coldaisle.traces import InputError, RunError, Source
 from coldaisle.traces.files import names_hdf5
 
@@ -140,19 +134,3 @@ class OutsideStepper:
             for line in replies:
                 self._replies.put(line)
         self._replies.put(b"")
-
-
-class GuardedOutside:
-    """An outside controller behind the shield or the guard, as every controller of a live run is."""
-
-    def __init__(self, outside: OutsideStepper, site: Site, model: Fit | str | Path | None, live: bool) -> None:
-        relay = make_controller(site, Relay(jnp.zeros((2, site.ahus))), model, live=live)
-        self._outside, self._guard = outside.compile(site.ahus), Stepper(relay).compile(site.ahus)
-
-    def step(self, observation: Observation) -> tuple[np.ndarray, Info]:
-        wanted = Relay(jnp.asarray(self._outside.step(observation)[0], jnp.float32))
-        self._guard.controller = replace(self._guard.controller, inner=wanted)
-        return self._guard.step(observation)
-
-    def tidy(self) -> None:
-        self._outside.tidy()

@@ -24,6 +24,9 @@ class Plant(Protocol):
         It must not wait for a silent unit. The caller asks again for the rest.
         """
 
+    def leave_at(self, command: np.ndarray) -> None:
+        """What a device with no control of its own gets at hand-back. Where it is NaN, that is the safe command."""
+
     def events(self) -> list[tuple[str, int, str]]:
         """What happened on the links since the last call."""
 
@@ -69,6 +72,9 @@ class RecordedPlant:
 
     def hand_back(self, mask: np.ndarray) -> np.ndarray:
         return mask
+
+    def leave_at(self, command: np.ndarray) -> None:
+        pass
 
     def events(self) -> list[tuple[str, int, str]]:
         return []

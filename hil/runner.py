@@ -11,7 +11,6 @@ from coldaisle.controllers import observe
 from coldaisle.controllers.closed_loop import FEEDBACK, trace_row
 from coldaisle.hil.clock import Clock
 from coldaisle.hil.custody import Custody, together
-from coldaisle.hil.holds import Holds
 from coldaisle.hil.interlock import Stopped
 from coldaisle.hil.outlook import Outlook
 from coldaisle.hil.plant import Plant
@@ -19,6 +18,7 @@ from coldaisle.hil.prices import LivePrices
 from coldaisle.hil.screening import WITNESSES, Screen
 from coldaisle.hil.site import Site
 from coldaisle.hil.stepper import Stepping
+from coldaisle.hil.stopping.holds import Holds
 from coldaisle.hil.supervisor import Supervisor
 from coldaisle.hil.transitions import Transitions
 from coldaisle.hil.trust.findings import Finding, Unsound, listed
@@ -73,6 +73,7 @@ class Runner:
         self._supervisor = Supervisor(site.supervisor, site.targets, site.limits, site.graph, managed, self._events)
         self._watch, self._ours = Watch(site, managed, write, self._events), managed.copy()
         self.given_up: list[Finding] = []
+        self._doubted = np.zeros_like(managed)
         self._seen_sensors: np.ndarray | bool = False
         self._prices = prices
 
@@ -84,6 +85,12 @@ class Runner:
     def hold_to(self, fit: Fit) -> None:
         """From now on, also check each zone against this model."""
         self._watch.use(fit)
+
+    def doubt(self, ahus: np.ndarray) -> None:
+        """Say which AHUs have not shown that they act the right way, beside those that were found not to."""
+        misacting = [finding.ahu for finding in self.given_up if finding.misacts]
+        self._doubted = ahus
+        self._custody.doubt(ahus | np.isin(np.arange(len(ahus)), misacting))
 
     def keep_only(self, ahus: np.ndarray) -> None:
         """Leave every other AHU to its own control for the rest of the run."""
@@ -201,8 +208,9 @@ class Runner:
 
     def _give_up(self, findings: list[Finding], source: np.ndarray) -> np.ndarray:
         lost = np.isin(np.arange(len(source)), [finding.ahu for finding in findings])
-        self.keep_only(~lost)
         self.given_up += findings
+        self.doubt(self._doubted)
+        self.keep_only(~lost)
         for finding in findings:
             self._events.log("given_up", finding.reason, finding.ahu)
         return np.where(lost, Source.LOCAL, source)

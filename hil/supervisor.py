@@ -52,7 +52,7 @@ class Supervisor:
         self, seen: Observation, command: np.ndarray, source: np.ndarray, late: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """The command to write, within the limits whatever the controller asked for, and who chose it."""
-        applied, layout, limit = seen.applied.astype(float), self._layout, self._targets.cat_limit
+        applied, layout, limit = np.asarray(seen.applied, float), self._layout, self._targets.cat_limit
         valid = ~np.isnan(seen.rows[:2])
         scarce = valid[:, self._managed].all(0).mean() < self._config.least_data
         blind = ~(valid | layout.around(valid).any(1)).all(0) | scarce

@@ -51,6 +51,9 @@ class Floor:
         self.remote = self.remote & ~mask
         return mask
 
+    def leave_at(self, command):
+        pass
+
     def events(self):
         return []
 

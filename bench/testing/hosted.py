@@ -16,8 +16,8 @@ from coldaisle.firmware_bridge import ModbusConfig
 from coldaisle.hil import LOCK_STEP, Access, Site, Stepper, make_controller, simulate
 from coldaisle.hil.demonstration import EXPLORE_HOURS
 from coldaisle.hil.live import connect
-from coldaisle.hil.outside import GuardedOutside, OutsideStepper, is_outside
-from coldaisle.hil.roster import approved
+from coldaisle.hil.outside import OutsideStepper, is_outside
+from coldaisle.hil.roster import Protected, approved
 from coldaisle.hil.runner import Step
 from coldaisle.hil.stepper import Stepping
 from coldaisle.identify import Fit, fit_floor
@@ -85,11 +85,8 @@ class Hosted:
     def _stepper(self, case: Case, log: IO[bytes]) -> Iterator[Stepping]:
         if is_outside(self.name):
             with OutsideStepper(self.name, case.site, case.seed, self.timeout, log) as stepper:
-                yield (
-                    GuardedOutside(stepper, case.site, self.model, live=False)
-                    if self.guard
-                    else stepper.compile(case.site.ahus)
-                )
+                stepper.compile(case.site.ahus)
+                yield Protected(stepper, case.site, self.model) if self.guard else stepper
         else:
             yield Stepper(self._built(case.site), case.seed).compile(case.site.ahus)
 

@@ -18,7 +18,7 @@ from coldaisle.bench.testing.rig import PATIENCE, Rig, cut_off
 from coldaisle.bench.testing.suite import Case, Suite, faults
 from coldaisle.hil.clock import Clock, short_pauses
 from coldaisle.hil.interlock import Signals
-from coldaisle.hil.outside import ControllerError, ending
+from coldaisle.hil.outside import ControllerError, apart, ending
 from coldaisle.traces import InputError
 
 PROGRAM_TIMEOUT, PLC_TIMEOUT = 30.0, 600.0  # wall seconds; a PLC may wait for someone to start it
@@ -97,7 +97,7 @@ class Remote:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,
+                **apart(),
             )
         except OSError as error:
             raise InputError(f"{words[0]}: cannot be started ({error.strerror}); check the command") from None

@@ -83,7 +83,6 @@ class ModelCheck:
             np.nan_to_num(layout.contrast(implied))
         )
         excess = UNSAFE * own / tolerance
-        self.last = excess * settled, calm  # DEBUG
         # A false reading also misleads the model about the zones around it, though by less.
         source = abs(own) >= 0.8 * layout.around(abs(own)).max(1)
         unsafe = self._log.in_a_row("departs", settled & source & (excess > 1)) >= self._confirming
@@ -110,7 +109,7 @@ class ModelCheck:
     def swaps(self, findings: list[Finding]) -> list[Finding]:
         """Where a suspect group is swapped with another zone's, a finding for each of the two."""
         swapped = []
-        for ahu, _, suspect in findings:
+        for ahu, _, suspect, _ in findings:
             for row, name in ((DP, "dp"), (CAT, "cat")):
                 other = self._swapped_with(row, ahu) if name in suspect else None
                 for one, two in () if other is None else ((ahu, other), (other, ahu)):

@@ -40,7 +40,7 @@ class DirectionCheck:
         fading = -np.expm1(-self._site.period / np.where(by_cat, AISLE_SECONDS, COIL_SECONDS))
         self._low = np.fmin(causes, self._low + fading * (causes - self._low))
         self._high = np.fmax(causes, self._high + fading * (causes - self._high))
-        rows = [seen.lat, np.where(by_cat, seen.cat, np.nan), valve, fan, seen.dp, seen.load]
+        rows = np.array([seen.lat, np.where(by_cat, seen.cat, np.nan), valve, fan, seen.dp, seen.load])
         now = np.concatenate([np.where(settled, rows, np.nan), self._low, self._high])
 
         self._past[:, :6, ~settled] = np.nan
@@ -75,7 +75,7 @@ class DirectionCheck:
                 row = excess[:, ahu].argmax()
                 what = f"its {'CAT' if by_cat[ahu] else 'LAT'} {went} by {abs(change[row, ahu]):.1f} K"
                 moved = f"its valve was sent from {past[row, 2, ahu]:.0%} to {now[2, ahu]:.0%}"
-                findings.append(Finding(int(ahu), f"{what} while {moved}, so {blame}", ("lat",)))
+                findings.append(Finding(int(ahu), f"{what} while {moved}, so {blame}", ("lat",), misacts=True))
         return findings
 
     def _fans(self) -> list[Finding]:
@@ -92,4 +92,4 @@ class DirectionCheck:
                 leads |= against.all() & np.isfinite(load[1:]).all()  # or the whole floor is wrong alike
                 wrong |= against & leads & ~(np.fmax.reduce(load) > (1 + STEADY_LOAD) * np.fmin.reduce(load))
         reason = "its DP keeps moving against its fan, so its pressure tubes or its fan command are reversed or swapped"
-        return [Finding(int(ahu), reason, ("dp",)) for ahu in np.flatnonzero(wrong)]
+        return [Finding(int(ahu), reason, ("dp",), misacts=True) for ahu in np.flatnonzero(wrong)]

@@ -12,6 +12,7 @@ class Finding(NamedTuple):
     ahu: int  # from 0
     reason: str
     suspect: tuple[str, ...] = ()  # its signals that control must no longer go by
+    misacts: bool = False  # its fan or valve may act the wrong way
 
     def __str__(self) -> str:
         return f"AHU {self.ahu + 1}: {self.reason}"

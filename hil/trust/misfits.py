@@ -20,7 +20,6 @@ OUTPUTS = {
     CAT: ("CAT", "valve", "K", 0.15, 0.8),
     LAT: ("LAT", "valve", "K", 0.15, 1.5),
 }
-STATS = []  # DEBUG
 
 
 def misfits(model: Arx, block: Block) -> list[Finding]:
@@ -54,9 +53,6 @@ def misfits(model: Arx, block: Block) -> list[Finding]:
         swing, spread = (np.sqrt(np.nanmean(x**2, axis=0)) for x in (implied, read))
         likeness = np.nanmean(read * implied, axis=0) / (swing * spread + 1e-9)
         unlike = (swing > least) & (likeness < UNLIKE) & (np.nanmax(likeness) > ALIKE)
-        STATS.append(
-            (np.nanmin(np.where(np.nanstd(implied, axis=0) > least, likeness, 1)), wander.max() / allowed)
-        )  # DEBUG
         for ahu in np.flatnonzero(unlike | (wander > allowed)).tolist():
             how = f"did not follow its {lever}" if unlike[ahu] else f"strayed by {wander[ahu]:.1f} {unit}"
             blame = "a sensor has drifted, or its unit or wiring has changed"

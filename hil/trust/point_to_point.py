@@ -168,8 +168,8 @@ class PointToPoint:
         silence = len(self._seen) >= self.most_steps
         verdicts = self._verdicts if silence else np.where(self._verdicts, self._verdicts, Verdict.UNSEEN)
         return [
-            Finding(int(ahu), reason)
-            for ahu in np.flatnonzero(self._ours)
+            Finding(ahu, reason)
+            for ahu in np.flatnonzero(self._ours).tolist()
             for reason in _diagnosis(ahu, verdicts[:, ahu], self._followed[:, ahu])
         ]
 

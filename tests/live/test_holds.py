@@ -43,9 +43,9 @@ def test_a_step_in_which_nothing_changes_touches_no_file(state, monkeypatch):
     store.hold(odd)
     assert (store.held() == odd).all()
     assert len(list(state.glob("*.hold"))) == 1
-    monkeypatch.setattr("coldaisle.hil.folders.Folder.read", None)
-    monkeypatch.setattr("coldaisle.hil.folders.Folder.write", None)
-    monkeypatch.setattr("coldaisle.hil.marks.Marks.standing", None)
+    monkeypatch.setattr("coldaisle.hil.stopping.folders.Folder.read", None)
+    monkeypatch.setattr("coldaisle.hil.stopping.folders.Folder.write", None)
+    monkeypatch.setattr("coldaisle.hil.stopping.marks.Marks.standing", None)
     store.hold(odd)
     store.release(~odd)
     assert (store.held() == odd).all()

@@ -132,3 +132,19 @@ def test_force_replaces_a_model_only_after_a_success(tmp_path):
     assert wired.commission(floors.site(), 1.5, 0, tmp_path, seed=1).result.folder == tmp_path
     assert digests().keys() == good.keys() and not set(digests().values()) & set(good.values())
     assert not (tmp_path / "attempt-4").exists()
+
+
+def test_a_reversed_valve_with_no_control_of_its_own_is_not_left_shut(tmp_path):
+    devices = """[[modbus.devices]]
+profile = "twin"
+local_control = false
+fallback = "hold"
+"""
+    with serving(floors.site(devices + fault("reverse", "valve", [3]))) as hall:
+        found = hall.server.commands()[1]
+        with pytest.raises(RunError, match=r"AHU 3: .*valve is reversed"):
+            hil.commission(hall.site, 1.5, 0, tmp_path, WRITE)
+        assert hall.server.commands()[1] == pytest.approx(found, abs=1e-3)
+        for _ in range(40):
+            hall.step()
+    assert max(row["cat"].max() for row in hall.shown) < 27

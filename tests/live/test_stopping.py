@@ -14,9 +14,10 @@ import pytest
 from filelock import FileLock
 
 from coldaisle.firmware_bridge import ModbusConfig
-from coldaisle.hil import addresses, folders, load_site, writers
+from coldaisle.hil import load_site
 from coldaisle.hil.interlock import Interlock, Stopped
-from coldaisle.hil.site_devices import commanded_devices
+from coldaisle.hil.stopping import addresses, folders, writers
+from coldaisle.hil.stopping.site_devices import commanded_devices
 from coldaisle.traces import RunError
 
 ROOT = Path(__file__).parents[2]

@@ -5,9 +5,9 @@ from datetime import datetime
 import numpy as np
 from numpy.typing import ArrayLike
 
-from coldaisle.hil.addresses import Address, Matcher, Resolver
-from coldaisle.hil.folders import listed
-from coldaisle.hil.marks import Mark, Marks
+from coldaisle.hil.stopping.addresses import Address, Matcher, Resolver
+from coldaisle.hil.stopping.folders import listed
+from coldaisle.hil.stopping.marks import Mark, Marks
 from coldaisle.traces import RunError
 
 

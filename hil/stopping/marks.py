@@ -8,8 +8,8 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from coldaisle.hil.addresses import Address
-from coldaisle.hil.folders import Folder, state_folders
+from coldaisle.hil.stopping.addresses import Address
+from coldaisle.hil.stopping.folders import Folder, state_folders
 
 Kind = Literal["latch", "hold"]
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from datetime import datetime
 
 from coldaisle.firmware_bridge.layout import Endpoint
-from coldaisle.hil.addresses import NODE, Address
-from coldaisle.hil.marks import Mark, Marks
-from coldaisle.hil.writers import is_locked
+from coldaisle.hil.stopping.addresses import NODE, Address
+from coldaisle.hil.stopping.marks import Mark, Marks
+from coldaisle.hil.stopping.writers import is_locked
 
 
 class Legacy:

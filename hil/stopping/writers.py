@@ -9,9 +9,9 @@ from typing import NamedTuple, Self
 
 from filelock import FileLock
 
-from coldaisle.hil.addresses import Address
-from coldaisle.hil.folders import MEMORY, Folder, listed, mounted, run_folders
-from coldaisle.hil.marks import Record, parsed
+from coldaisle.hil.stopping.addresses import Address
+from coldaisle.hil.stopping.folders import MEMORY, Folder, listed, mounted, run_folders
+from coldaisle.hil.stopping.marks import Record, parsed
 from coldaisle.traces import RunError
 
 ESTABLISHED = "01"  # in /proc/net/tcp
