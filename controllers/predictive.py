@@ -110,7 +110,8 @@ class Mpc(Controller):
         lower, upper = (jnp.where(available, bound, applied) for bound in (self.limits.lower, self.limits.upper))
         if self.economy and self.economy.reserve:
             fading = state.help * (1 - bias_gain(self.model.period, RELEASE_SECONDS))
-            state = state._replace(help=jnp.maximum(self.economy.reserve.help(self.model.layout, frame[CAT]), fading))
+            needed = self.economy.reserve.help(self.model.layout, frame[CAT], ~(available | observation.valid[DP]))
+            state = state._replace(help=jnp.maximum(needed, fading))
         aim, setpoints = self._aims(state, frame, observation)
         objective = self.objective._replace(setpoints=setpoints)
         limits = self.limits._replace(lower=lower, upper=upper)

@@ -55,8 +55,11 @@ class Reserve(NamedTuple):
         rise = jnp.where(frame[EAT] > frame[CAT], frame[EAT] - frame[CAT], USUAL_RISE)
         return self.cat - RECIRCULATED * surplus * rise * available
 
-    def help(self, layout: Layout, cat: Float[Array, " ahu"]) -> Float[Array, " ahu"]:
-        """Pa to add to the least DP, so that cold air flows into a neighbouring zone that cannot cool itself."""
+    def help(self, layout: Layout, cat: Float[Array, " ahu"], lost: Array) -> Float[Array, " ahu"]:
+        """Pa to add to the least DP, so that cold air flows into a neighbouring zone that cannot cool itself, or that
+        is `lost`: neither seen nor commanded.
+        """
         theirs = layout.around(cat)
         need = jnp.clip((theirs - jnp.maximum(cat + UNEVEN, self.cat)) / WARMER, 0, 1)
-        return (need * (self.given_up + PUSH * jnp.clip(theirs - cat, 0, MOST_PUSHED))).max(0)
+        pushed = need * (self.given_up + PUSH * jnp.clip(theirs - cat, 0, MOST_PUSHED))
+        return jnp.maximum(pushed, self.given_up * layout.around(lost)).max(0)

@@ -94,6 +94,13 @@ def test_a_limit_that_presumes_tracking_spares_only_economic_mpc(tmp_path):
         assert [failure.limit for failure in verdict.failures] == [f"cat <= {x} °C" for x in broken]
 
 
+def test_a_zone_that_is_cut_off_keeps_its_pressure():
+    suite = load_suite("standard", site=floors.site(ECONOMIC + "[modbus]\ntimeout = 60"), cases=["lost link"], seed=1)
+    (verdict,) = run_suite(suite, Hosted("mpc", floors.fitted()))
+    assert not verdict.failures
+    assert verdict.kpis.pascal_hours_under_limit < 0.002
+
+
 @long
 @pytest.mark.parametrize("ahus", [8, 12, 48])
 def test_the_site_that_init_writes_passes_the_standard_suite(cli, ahus):
