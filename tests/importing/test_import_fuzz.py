@@ -199,6 +199,7 @@ def test_one_damaged_row_changes_no_other_reading(run):
             assert any(
                 np.count_nonzero((trace.time[rows] != point.time) | ~np.isclose(values[rows], point.values)) <= 2
                 for values in trace.signals.values()
+                if values.ndim == 1
             ), f"{point.name}, {made.layout}, {lines[row]!r}"
 
     fuzz(check, 30)

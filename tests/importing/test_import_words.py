@@ -83,3 +83,9 @@ def test_prices_with_a_unit_in_each_cell(load, header, cells):
 def test_one_stray_word_does_not_renumber_on_and_off(load):
     trace = load("Time,Fan\n0,On\n1,Off\n2,Oops\n3,On\n")
     assert_array_equal(trace.signals["fan"], [1, 0, np.nan, 1])
+
+
+def test_one_stray_number_does_not_blank_on_and_off(load):
+    trace = load("Time,Fan\n0,On\n1,Off\n2,45\n3,On\n")
+    assert_array_equal(trace.signals["fan"], [1, 0, np.nan, 1])
+    assert "such as 45 in row 4" in load.notes

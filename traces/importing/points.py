@@ -152,7 +152,11 @@ def _units(part: Part, source: str, values: np.ndarray) -> dict[str, np.ndarray 
     leading = kinds[np.isfinite(values).argmax()]
     if not part.unit and 5 * counts[stated].sum() < counts[BARE]:
         strays += [kind for kind in stated if kind != leading and kind not in strays]
-    # "Off" in a column of temperatures is not 0 degrees.
+    # A lone number among on and off is the stray, but "Off" in a column of temperatures is not 0 degrees.
+    if counts[STATE] > 2:
+        numbers = np.isfinite(values) & (values != 0) & (values != 1)
+        if np.count_nonzero(numbers) == 1:
+            _discard(part, source, values, numbers, "that are numbers among on and off")
     if counts[STATE] and not np.isin(values[np.isfinite(values)], (0, 1)).all():
         strays.append(STATE)
     unread = int(np.count_nonzero(kinds == UNREADABLE))
