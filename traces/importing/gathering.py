@@ -124,7 +124,7 @@ def _clash(group: list[Part]) -> bool:
     spans = []
     for part in group:
         if len(stamps := part.timeline().stamps):
-            strays = len(stamps) // 20  # so that a wrong stamp does not stretch the span
+            strays = (len(stamps) + 15) // 20  # so that a wrong stamp does not stretch the span
             spans.append((stamps[strays], stamps[-1 - strays], part))
     spans.sort(key=lambda span: span[:2])
     longest = spans[:1]  # the one that reaches furthest so far
