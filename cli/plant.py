@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from coldaisle.cli import options as opt
 from coldaisle.cli.common import Force, Json, SiteFile, emit, fail, progress, table
+
+if TYPE_CHECKING:
+    from coldaisle.hil import Site
 
 CONSUMERS = {
     "it": "IT",
@@ -56,6 +59,8 @@ def year(
 ) -> None:
     """Energy, PUE and water use of a site with a [plant] table, over a year of weather.
 
+    No controller runs: each hour the floor rests on the site's targets, as ideal control would hold them.
+
     Example: coldaisle year examples/plant.toml --weather phoenix.epw
     """
     from coldaisle import hil
@@ -84,7 +89,8 @@ def year(
         [CONSUMERS[name], kwh / 1000, f"{kwh / (whole.kwh['it'] or float('nan')):.3f}"]
         for name, kwh in whole.kwh.items()
     ]
-    notes = [f"Cost {whole.cost:,.0f}. Water use {whole.wue:.2f} l per kWh of IT. Hottest CAT {whole.max_cat:.1f} °C."]
+    control, water = _control(floor, vary), f"Water use {whole.wue:.2f} l per kWh of IT."
+    notes = [f"Cost {whole.cost:,.0f}. {water} The mean zone's CAT reaches {whole.max_cat:.1f} °C.", control]
     if whole.unmet_hours:
         notes.append(
             f"Warning: the plant falls short of the load for {whole.unmet_hours:,.0f} h, in which the floor would be "
@@ -92,7 +98,8 @@ def year(
         )
     emit(
         as_json,
-        whole._asdict() | {"months": {name: month._asdict() for name, month in months.items()}, "out": out},
+        whole._asdict()
+        | {"months": {name: month._asdict() for name, month in months.items()}, "control": control, "out": out},
         table(
             f"{floor.name}, simulated with {source}",
             ["", "Wet-bulb, °C", "PUE", "MWh", "No chiller", "Water, m³"],
@@ -102,6 +109,17 @@ def year(
         *notes,
         *([f"Wrote {out}."] if out else []),
     )
+
+
+def _control(site: "Site", vary: bool) -> str:
+    """What stands in for the site's controller in `year`, and which of its settings that leaves out."""
+    held = f"CAT {site.targets.cat:g} °C and DP {site.targets.dp:g} Pa"
+    settings = {"the economic objective": site.mpc.objective == "economic", "the control of [water]": bool(site.water)}
+    how = "setpoints that wander around" if vary else "ideal control at"
+    text = f"No controller runs: each row is at rest, with {how} {held}."
+    if unused := [name for name, given in settings.items() if given]:
+        text += f" So this leaves out {' and '.join(unused)}."
+    return text + " To run a controller, use `coldaisle simulate`."
 
 
 def reproduce_pue(

@@ -85,28 +85,47 @@ def _score_twin(
     trace: Path, site: Path, steps: list[int] | None, where: dict[str, float], device: str, as_json: bool
 ) -> None:
     from coldaisle import hil
+    from coldaisle.bench import verdicts
     from coldaisle.identify.playback import score_twin
     from coldaisle.traces import open_trace
 
     floor, used = hil.load_site(site), hil.configure(device)
     with open_trace(trace) as recorded, progress("Scoring", None):
-        errors = score_twin(floor.build_twin(recorded.period), recorded, steps or (1, 12, 60), where)
-    emit(as_json, errors | {"device": used}, error_table("Twin's error over the recording", errors, recorded.units))
+        twin = floor.build_twin(recorded.period)
+        errors = judged = score_twin(twin, recorded, steps or (1, 12, 60), where)
+        if steps and verdicts.AHEAD not in steps:
+            judged = score_twin(twin, recorded, [verdicts.AHEAD], where)
+    verdict = verdicts.of_twin(floor.targets, judged.get("rmse", {}), judged.get("no_change_rmse", {}))
+    emit(
+        as_json,
+        errors | {"verdict": verdict.kind, "reasons": verdict.reasons, "device": used},
+        error_table("Twin's error over the recording", errors, recorded.units),
+        *verdict.sentences("twin"),
+    )
 
 
 def _score_model(trace: Path, model: Path, steps: list[int] | None, where: dict[str, float], as_json: bool) -> None:
+    from coldaisle.bench import verdicts
     from coldaisle.identify import read_model, score
     from coldaisle.traces import open_trace
 
-    fitted = read_model(model).model
+    fit = read_model(model)
     with open_trace(trace) as recorded, progress("Scoring", None):
         began = perf_counter()
-        result: dict[str, Any] = score(fitted, recorded, steps or (1, 12), where)._asdict() | {
-            "seconds": perf_counter() - began
-        }
+        errors = judged = score(fit.model, recorded, steps or (1, 12), where)
+        result: dict[str, Any] = errors._asdict() | {"seconds": perf_counter() - began}
+        if steps and verdicts.AHEAD not in steps:
+            judged = score(fit.model, recorded, [verdicts.AHEAD], where)
         units = recorded.units_of(result["rmse"])
     timing = f"{result['windows']:,} windows in {result['seconds']:.2g} s."
-    emit(as_json, result | {"units": units}, error_table("Model's error over the recording", result, units), timing)
+    verdict = verdicts.of_model(fit, judged.rmse, judged.no_change_rmse)
+    emit(
+        as_json,
+        result | {"units": units, "verdict": verdict.kind, "reasons": verdict.reasons},
+        error_table("Model's error over the recording", result, units),
+        timing,
+        *verdict.sentences("model"),
+    )
 
 
 def _drive(site: "Site", recorded: "Trace", controller: str, out: Path, settings: dict[str, Any]) -> Outcome:

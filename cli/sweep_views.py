@@ -78,7 +78,7 @@ def _capacity(results: Results) -> Summary:
             [
                 *limit.values.values(),
                 limit.ahus_out,
-                _starred(_load(limit.load_scale, limit.limited_by is None), limit.outside),
+                _starred(limit.verdict, limit.outside),
                 limit.it_kw,
                 limit.limited_by,
                 limit.row,
@@ -99,10 +99,6 @@ def _capacity(results: Results) -> Summary:
         name: [entry._asdict() | {"outside": range_names(entry.outside).split()} for entry in entries]  # type: ignore[attr-defined]
         for name, entries in found.items()
     }, views
-
-
-def _load(scale: float, all_passed: bool) -> str:
-    return "none tried" if math.isnan(scale) else f"{scale:g} or more" if all_passed else f"{scale:g}"
 
 
 def _lasts(seconds: float) -> str:

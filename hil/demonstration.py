@@ -1,9 +1,10 @@
-"""The main job on the built-in floor: serve it in another process, commission it over Modbus, and compare with PID."""
+"""The main job on the built-in floor: serve it in another process, commission it over Modbus, and compare."""
 
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,7 +26,8 @@ class Demo(NamedTuple):
     explore: Kpis
     fit: Fit
     mpc: Kpis
-    pid: Kpis
+    pid: Kpis  # the usual local loops, which hold the air leaving each AHU and have no CAT target
+    cat_pi: Kpis  # PI loops with the same targets as MPC
 
 
 @contextmanager
@@ -54,10 +56,9 @@ def demo(
     force: bool = False,
     watch: Watcher | None = None,
 ) -> Demo:
-    """Write site.toml, explore.h5, model.h5, mpc.h5 and pid.h5 to the folder `out`."""
-    path, baseline, *_ = (
-        claim(Path(out, name), force) for name in ("site.toml", "pid.h5", "explore.h5", "model.h5", "mpc.h5")
-    )
+    """Write site.toml, explore.h5, model.h5, mpc.h5, cat-pi.h5 and pid.h5 to the folder `out`."""
+    names = "site.toml", "pid.h5", "cat-pi.h5", "explore.h5", "model.h5", "mpc.h5"
+    path, *_ = [claim(Path(out, name), force) for name in names]
     site = write_site(path, site_text(ahus), force=force)
     with server_process(path, "--lock-step", "--seed", str(seed), "--device", "cpu") as port:
         access = Access(write=True, speed=LOCK_STEP)
@@ -73,7 +74,8 @@ def demo(
             watch=watch,
         )
     assert fit is not None and controlled is not None and checked is not None
-    # Taking over is one step of the served twin, so this is where MPC began: PID meets the same load and water.
+    # Taking over is one step of the served twin, so this is where MPC began: the others meet the same conditions.
     first_step = 1 + site.steps(checked.kpis.hours) + site.steps(EXPLORE_HOURS)
-    pid = simulate(site, "pid", CONTROL_HOURS, baseline, guard=False, seed=seed, first_step=first_step, force=force)
-    return Demo(explored.kpis, fit, controlled.kpis, pid)
+    baseline = partial(simulate, site, hours=CONTROL_HOURS, guard=False, seed=seed, first_step=first_step, force=force)
+    pid, cat_pi = (baseline(name, out=Path(out, f"{name}.h5")) for name in ("pid", "cat-pi"))
+    return Demo(explored.kpis, fit, controlled.kpis, pid, cat_pi)

@@ -1,7 +1,7 @@
 """What a floor is held to, what running it costs, and the figures by which every run is judged."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,9 +14,15 @@ from coldaisle.traces.series import SeriesFile, Zone
 from coldaisle.traces.tariffs import Rate, rate_at
 from coldaisle.traces.trace import Trace
 
-__all__ = ["Costs", "Kpis", "Tally", "Targets", "floor_power", "kpis"]
+__all__ = ["Costs", "Kpis", "Tally", "Targets", "floor_power", "kpis", "unequal"]
 
 RATE_SIGNALS = {"electricity": "electricity_price", "carbon": "carbon_intensity"}
+TOTALS = (  # the KPIs that grow with a run's length
+    *("kelvin_hours_over_limit", "worst_kelvin_hours_over_limit", "pascal_hours_under_limit"),
+    *("kelvin_hours_out_of_band", "worst_kelvin_hours_out_of_band"),
+    *("fan_kwh", "pump_kwh", "energy_kwh", "it_kwh", "facility_kwh"),
+    *("cost", "total_cost", "facility_cost", "carbon_kg", "water_m3"),
+)
 
 
 class Targets(Section):
@@ -66,7 +72,8 @@ class Costs(Section):
 class Kpis(NamedTuple):
     """A run's figures. Shares are of AHU-steps; energy and cost are the floor's fans and pumping.
 
-    A zone is one AHU's part of a cold aisle. docs/sweeps.md defines each figure.
+    A zone is one AHU's part of a cold aisle. Limits and extremes go by its worst valid sensor, and bands and means by
+    its median. docs/sweeps.md defines each figure.
     """
 
     hours: float
@@ -97,6 +104,22 @@ class Kpis(NamedTuple):
     valve_travel: float
     controller_seconds: float  # mean per step; NaN in a compiled run, where the controller is not timed on its own
     pascal_hours_under_limit: float  # of DP; mean over zones
+    cat_over_limit_share: float  # of the zone-time with a reading
+    dp_under_limit_share: float
+
+    def hourly(self, name: str) -> float:
+        """A figure as runs of any length compare: one of `TOTALS` for each hour, and any other as it is."""
+        return float(getattr(self, name)) / (self.hours if name in TOTALS else 1)
+
+    def saving(self, baseline: "Kpis", name: str = "cost") -> float:
+        """The share of the baseline's hourly figure that this run saves. NaN if the baseline spends nothing."""
+        return 1 - self.hourly(name) / baseline.hourly(name) if baseline.hourly(name) > 0 else math.nan
+
+
+def unequal(runs: Iterable[Kpis]) -> bool:
+    """Whether the runs differ in length, so that their totals compare only by the hour."""
+    hours = [run.hours for run in runs]
+    return max(hours) > 1.001 * min(hours)
 
 
 class Tally:

@@ -16,6 +16,7 @@ SETTLING_SECONDS = 1200.0
 DEMAND_SECONDS = 900.0
 LONGEST_ROW = 20  # periods; after a longer gap, a row stands for one period only
 COMMANDS = ("fan_command", "valve_command")
+WORST = {"cat": "cat_max", "dp": "dp_min"}  # beside each zone's median
 PLANT_METERS = ("total_power", "it_power", "water_use")
 
 Values = Any  # a NumPy or JAX array
@@ -70,12 +71,20 @@ def floor_power(signals: Mapping[str, Values], costs: Ratings) -> tuple[Values, 
     return signals.get("fan_power", costs.fan_power * fan**3), signals.get("water_flow", costs.water_flow * valve**2)
 
 
+def worst(signals: Mapping[str, Values], name: str) -> Values:
+    """Each zone's hottest valid `cat` sensor, or its lowest `dp`. A trace that lacks those has one value to give."""
+    values = signals[name]
+    xp = values.__array_namespace__()
+    return (xp.fmax if name == "cat" else xp.fmin)(values, signals.get(WORST[name], values))
+
+
 def digest(yardstick: Yardstick, spans: Spans, signals: Mapping[str, Values], before: Values) -> Digest:
     """Reduce `[time, ahu]` signals. `before` holds the fan and valve commands of the row before, NaN if there is none.
 
     `zones` are integrals over hours by AHU, `totals` are scalars, and `rows` follow the whole floor through time.
+    Targets are judged by each zone's median, and limits by its worst sensor.
     """
-    cat, dp = signals["cat"], signals["dp"]
+    cat, dp, cat_max, dp_min = signals["cat"], signals["dp"], worst(signals, "cat"), worst(signals, "dp")
     xp = cat.__array_namespace__()
     hours, settled = spans.hours[:, None], (spans.elapsed >= SETTLING_SECONDS)[:, None]
 
@@ -95,8 +104,10 @@ def digest(yardstick: Yardstick, spans: Spans, signals: Mapping[str, Values], be
         "cat": known(cat),
         "cat_seen": ~xp.isnan(cat),
         "dp_seen": ~xp.isnan(dp),
-        "over_limit": known(xp.maximum(cat - yardstick.cat_limit, 0)),
-        "under_limit": known(xp.maximum(yardstick.dp_limit - dp, 0)),
+        "over_limit": known(xp.maximum(cat_max - yardstick.cat_limit, 0)),
+        "under_limit": known(xp.maximum(yardstick.dp_limit - dp_min, 0)),
+        "time_over": cat_max > yardstick.cat_limit,
+        "time_under": dp_min < yardstick.dp_limit,
         "out_of_band": known(xp.maximum(off_target - yardstick.cat_band, 0)),
         "managed": managed,
         "fallback": managed & (source != int(Source.CONTROLLER)) & (source != int(Source.PROBING)),
@@ -109,14 +120,14 @@ def digest(yardstick: Yardstick, spans: Spans, signals: Mapping[str, Values], be
         timed = signals["solve_seconds"]
         totals |= {"solve_seconds": known(timed).sum(), "solves": (~xp.isnan(timed)).sum()}
     fan_kw, water = map(floor_sum, floor_power(signals, yardstick))
-    hottest = known(cat, -xp.inf).max(1)
+    hottest = known(cat_max, -xp.inf).max(1)
     rows = {
         "fan_kw": fan_kw,
         "pump_kw": yardstick.pumping * water,
         "it_kw": floor_sum(signals["load"]) if "load" in signals else xp.full_like(fan_kw, xp.nan),
         "max_cat": hottest,
         "excess": hottest - yardstick.cat_limit,
-        "min_dp": known(dp, xp.inf).min(1),
+        "min_dp": known(dp_min, xp.inf).min(1),
     }
     if all(name in signals for name in PLANT_METERS):
         rows |= {name: floor_sum(signals[name]) for name in PLANT_METERS}
@@ -188,6 +199,8 @@ class Ledger:
                 "valve_travel": sums["valve_command"] / hours,
                 "controller_seconds": sums["solve_seconds"] / sums["solves"],
                 "pascal_hours_under_limit": sums["under_limit"].mean(-1),
+                "cat_over_limit_share": sums["time_over"].sum(-1) / sums["cat_seen"].sum(-1),
+                "dp_under_limit_share": sums["time_under"].sum(-1) / sums["dp_seen"].sum(-1),
             }
         return {name: np.broadcast_to(x, np.shape(energy)) for name, x in figures.items()}
 

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from coldaisle.bench.report import charts, floors, models, signals
+from coldaisle.bench.report import basis, charts, figures, floors, models, signals
 from coldaisle.bench.report.page import Page, Section
 from coldaisle.bench.report.sweeps import sweep_page
 from coldaisle.bench.sweep import read_results
+from coldaisle.hil.dashboard import per_ahu
+from coldaisle.hil.plant import check_floor
 from coldaisle.hil.site import Site, site_of
 from coldaisle.identify import read_model
 from coldaisle.traces import InputError, Trace, open_trace, read_trace
@@ -45,14 +47,16 @@ def compose(
         raise InputError(f"a report takes up to {MOST_RUNS} traces and one model; make several reports")
     runs = {name: _read(path, start, end) for name, path in zip(_names(trace_paths), trace_paths, strict=True)}
     sections, heading = _run_sections(runs, site, _found(runs, chosen), labels or {}) if runs else ([], "")
+    kinds_of_data = {name: basis.of_trace(trace) for name, trace in runs.items()}
     for path in model_paths:
         fit = read_model(path)
+        kinds_of_data[Path(path).name] = basis.of_model(fit)
         sections.append(models.model_section(fit))
-        sections += [models.prediction_section(fit.model, *run) for run in list(runs.items())[:1]]
+        sections += [models.prediction_section(fit, *run) for run in list(runs.items())[:1]]
         heading = heading or f"Model: {Path(path).name}"
     sections += [signals.latency_section(runs), signals.event_section(runs)]
     spans = [f"{name}: {_span(trace)}." for name, trace in runs.items()]
-    return Page(title or heading, " ".join(spans), sections)
+    return Page(title or heading, " ".join(spans), sections, basis.lines(kinds_of_data), basis.troubles(runs))
 
 
 def _run_sections(
@@ -64,12 +68,17 @@ def _run_sections(
         return [signals.summary_section(runs), signals.trend_section(runs, {}, chosen)], heading
     sites = {name: site or site_of(trace) for name, trace in runs.items()}
     first = next(iter(sites.values()))
+    for name, trace in runs.items():
+        check_floor(trace, sites[name].ahus)
+    runs = {name: per_ahu(trace) for name, trace in runs.items()}
+    aims = {name: figures.aim_of(trace, sites[name] if site or trace.site else None) for name, trace in runs.items()}
+    tracking = all(aim.tracks for aim in aims.values())
     sections = [
-        floors.kpi_section(runs, sites, labels),
+        figures.kpi_section(runs, sites, aims, labels),
         floors.intervention_section(runs),
-        floors.map_section(runs, sites),
-        signals.trend_section(runs, floors.guides(first), chosen, floor=True),
-        floors.histogram_section(runs, sites),
+        floors.map_section(runs, sites, tracking),
+        signals.trend_section(runs, floors.guides(first, any(aim.tracks for aim in aims.values())), chosen, floor=True),
+        floors.histogram_section(runs, sites, tracking),
     ]
     if imported := {name: trace for name, trace in runs.items() if not trace.site}:
         sections.append(signals.summary_section(imported))

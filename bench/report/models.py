@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from coldaisle.bench import verdicts
 from coldaisle.bench.report import charts
 from coldaisle.bench.report.page import Block, Plot, Section, Table, Tiles
 from coldaisle.identify import Arx, Fit, Score, score
@@ -68,11 +69,12 @@ def _responses(model: Arx) -> list[Block]:
     return blocks
 
 
-def prediction_section(model: Arx, run: str, trace: Trace) -> Section:
+def prediction_section(fit: Fit, run: str, trace: Trace) -> Section:
     """Errors over the whole trace, and plots of its last rows."""
-    errors = score(model, trace)
+    model, errors = fit.model, score(fit.model, trace)
+    verdict = verdicts.of_model(fit, errors.rmse, errors.no_change_rmse)
     units = trace.units_of(errors.rmse)
-    blocks: list[Block] = [_errors(f"Error over all of {run}", errors, units)]
+    blocks: list[Block] = [" ".join(verdict.sentences("model")), _errors(f"Error over all of {run}", errors, units)]
     span = model.lags + AHEAD
     rows = span + min(MOST_ROWS, MOST_VALUES // recording_for(model, trace).ahus)
     last = trace.rows(slice(-rows, None))

@@ -63,6 +63,8 @@ class Page:
     title: str
     subtitle: str
     sections: Sequence[Section]
+    basis: Sequence[str] = ()  # whether the figures are simulated or measured
+    warnings: Sequence[str] = ()  # what the reader must know before any figure
 
     def html(self) -> str:
         environment = jinja2.Environment(

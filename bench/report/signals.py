@@ -9,6 +9,7 @@ from coldaisle.bench.report import charts
 from coldaisle.bench.report.page import Block, Plot, Section, Table
 from coldaisle.bench.report.thinning import Envelope, envelope, finite
 from coldaisle.traces import Trace
+from coldaisle.traces.ledger import WORST, worst
 from coldaisle.traces.terminal import stamp
 
 Runs = Mapping[str, Trace]
@@ -46,6 +47,11 @@ def having(runs: Runs, name: str) -> dict[str, Trace]:
     return {run: trace for run, trace in runs.items() if np.isfinite(trace.signals.get(name, np.nan)).any()}
 
 
+def has_worst(trace: Trace) -> bool:
+    """Whether a floor's trace holds each zone's worst sensors, beside its medians."""
+    return all(name in trace.signals for name in WORST.values())
+
+
 def trend_section(
     runs: Runs, guides: Mapping[str, Mapping[str, float]], chosen: Sequence[str] = (), floor: bool = False
 ) -> Section:
@@ -60,6 +66,8 @@ def trend_section(
     blocks: list[Block] = [
         "Each line is a mean. Its band runs from the lowest to the highest reading, over all AHUs and over the rows "
         "that one point stands for, so no peak is lost."
+        + " It reaches the hottest CAT sensor and the lowest DP sensor."
+        * (floor and all(map(has_worst, runs.values())))
     ]
     if len(names) > len(shown):
         blocks += [f"These are the first {len(shown)} of {len(names)} signals. Choose others with --signal."]
@@ -75,7 +83,12 @@ def trend_section(
 
 def _thinned(trace: Trace, name: str, scale: float, points: int) -> Envelope:
     """A run that lacks the signal gets an empty line, so that each run keeps its colour."""
-    return envelope(trace.time, scale * trace.signals.get(name, np.nan * trace.time), points)
+    values = trace.signals.get(name, np.nan * trace.time)
+    line = envelope(trace.time, scale * values, points)
+    if name not in WORST or np.shape(trace.signals.get(WORST[name], 0)) != values.shape:
+        return line
+    edge = envelope(trace.time, worst(trace.signals, name), points)
+    return line._replace(low=np.fmin(line.low, edge.low), high=np.fmax(line.high, edge.high))
 
 
 def summary_section(runs: Runs) -> Section:

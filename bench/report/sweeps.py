@@ -1,21 +1,31 @@
 """The page of a sweep: cost against risk, the ranking and each parameter's effect; or a capacity study's findings."""
 
 import math
+from collections.abc import Mapping
+from itertools import groupby, islice
 
 import numpy as np
+import plotly.graph_objects as go
 
-from coldaisle.bench.report import charts
+from coldaisle.bench.report import basis, charts
 from coldaisle.bench.report.floors import Labels, labelled
 from coldaisle.bench.report.page import Block, Page, Plot, Section, Table, Tiles, cell
 from coldaisle.bench.report.signals import MOST_ROWS
 from coldaisle.bench.sweep import Ranking, Results, Status, capacity, range_names, ranking
+from coldaisle.bench.sweep.outages import choices
 from coldaisle.bench.sweep.spec import AHUS_OUT, LOAD
 
 BEST = 25
 MOST_CHOICES = 2000  # dots of one kind
 MOST_PARAMETERS = 12
+MOST_CURVES = 2 * len(charts.COLOURS)
 MOST_LEVELS = 20  # of one parameter
 LONGEST_VALUE = 60  # characters of a parameter's value in a plot
+WORST_SENSOR = "Limits are judged by each zone's worst valid sensor."
+MEDIANS = (
+    "This sweep is from an earlier release, which judged limits by the median of each zone's sensors, so a single "
+    "sensor may have read worse. Run it again to judge by the worst."
+)
 
 
 def sweep_page(results: Results, title: str | None, labels: Labels) -> Page:
@@ -34,13 +44,14 @@ def sweep_page(results: Results, title: str | None, labels: Labels) -> Page:
         for side, value in required.model_dump(exclude_none=True).items()
     ]
     notes = [f"The limits: {'; '.join(bounds) or 'CAT stays under cat_limit'}."]
+    notes += [WORST_SENSOR if results.by_worst_sensor else MEDIANS]
     notes += ["Rows outside the range that the twin was calibrated in are extrapolations."] * bool(outside)
     notes += [f"For any row's full trace: coldaisle rerun {results.origin} --row N --out TRACE"]
     tiles = Tiles({name: count for i, (name, count) in enumerate(counts.items()) if count or i < 3})
     findings = _capacity(results, labels) if results.spec.capacity else _choices(results, labels)
     sections = [Section("Summary", [tiles, *notes]), *findings]
     subtitle = f"A sweep over {', '.join(results.parameters)}." + " It is not finished." * (not results.finished)
-    return Page(title or results.spec.name, subtitle, sections)
+    return Page(title or results.spec.name, subtitle, sections, [basis.of_sweep(results)])
 
 
 def _choices(results: Results, labels: Labels) -> list[Section]:
@@ -110,7 +121,7 @@ def _capacity(results: Results, labels: Labels) -> list[Section]:
             [
                 *limit.values.values(),
                 limit.ahus_out,
-                "none tried" if math.isnan(limit.load_scale) else limit.load_scale,
+                limit.verdict,
                 limit.it_kw,
                 limit.limited_by or "no load failed",
                 limit.row,
@@ -130,13 +141,14 @@ def _capacity(results: Results, labels: Labels) -> list[Section]:
         largest.append(
             _flagged(Table(columns, rows, "The largest load that meets the limits, whichever AHUs fail", ()))
         )
-        curves = {}
-        for count in sorted({limit.ahus_out for limit in limits}):
-            rows_of = results.parameters[AHUS_OUT] == count
-            loads, _, _, worst = _levels(results.parameters[LOAD][rows_of], results.kpis["max_cat"][rows_of], 200)
-            curves[f"{count} out"] = loads, worst
-        plot = charts.lines(curves, "Load scale", labelled("max_cat", labels)[0]).update_layout(height=360)
-        largest.append(Plot("The worst outage at each load", plot, wide=True))
+        curves: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        for values, own in choices(results):
+            for count in sorted({limit.ahus_out for limit in limits}):
+                out = own[results.parameters[AHUS_OUT][own] == count]
+                loads, _, _, worst = _levels(results.parameters[LOAD][out], results.kpis["max_cat"][out], 200)
+                curves[_curve_name(values, curves, f"{count} out")] = loads, worst
+        plot = _curves(curves, labelled("max_cat", labels)[0]).update_layout(height=360)
+        largest += [Plot("The worst outage at each load", plot, wide=True), *_left_out(curves)]
     if rides:
         rows = [
             [
@@ -149,13 +161,32 @@ def _capacity(results: Results, labels: Labels) -> list[Section]:
             for x in rides[:MOST_ROWS]
         ]
         columns = [*rides[0].values, "Load scale", "Seconds", "Row", "Extrapolated"]
-        loads, shortest, _, _ = _levels(
-            np.array([x.load_scale for x in rides]), np.array([x.seconds for x in rides]), 200
-        )
-        plot = charts.lines({"": (loads, shortest)}, "Load scale", "Seconds").update_layout(height=480)
-        lasting.append(Plot("The shortest at each load", plot))
+        curves = {}
+        for values, alike in groupby(rides, lambda ride: ride.values):
+            loads, seconds = np.transpose([(ride.load_scale, ride.seconds) for ride in alike])
+            curves[_curve_name(values, curves)] = loads, seconds
+        plot = _curves(curves, "Seconds").update_layout(height=480)
+        lasting += [Plot("The shortest at each load", plot, wide=len(curves) > 1), *_left_out(curves)]
         lasting.append(_flagged(Table(columns, rows, "From the loss of chilled water until CAT passes its limit", ())))
     return [Section("Capacity", largest), Section("Ride-through", lasting)]
+
+
+def _curve_name(values: Mapping[str, object], taken: Mapping[str, object], *more: str) -> str:
+    """A choice in a legend. Choices that would read alike are numbered."""
+    parts = [f"{key.rpartition('.')[2]} = {cell(value)}"[:LONGEST_VALUE] for key, value in values.items()]
+    name = ", ".join([*parts, *more])
+    return f"{name} ({len(taken) + 1})" if name in taken else name
+
+
+def _curves(curves: Mapping[str, tuple[np.ndarray, np.ndarray]], y: str) -> go.Figure:
+    plot = charts.lines(dict(islice(curves.items(), MOST_CURVES)), "Load scale", y).update_traces(mode="lines+markers")
+    for line in plot.data[len(charts.COLOURS) :]:
+        line.update(line_dash="dot")
+    return plot
+
+
+def _left_out(curves: Mapping[str, object]) -> list[str]:
+    return [f"The plot shows the first {MOST_CURVES} of {len(curves):,} curves."] * (len(curves) > MOST_CURVES)
 
 
 def _effects(results: Results, labels: Labels) -> Section:

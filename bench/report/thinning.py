@@ -27,9 +27,12 @@ def envelope(time: np.ndarray, values: np.ndarray, most: int) -> Envelope:
     return Envelope(_times(time, starts, breaks), *(np.insert(x, breaks, np.nan) for x in (low, mean, high)))
 
 
-def extremes(time: np.ndarray, values: np.ndarray, most: int, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def extremes(
+    time: np.ndarray, values: np.ndarray, most: int, rows: int, sign: int = 0
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`[time, ahu]` as at most `most` stretches by `rows` groups of AHUs, each with its value farthest from zero.
 
+    With a `sign`, each has its highest (1) or its lowest (-1) instead.
     Returns the stretches' times, each group's first AHU, and the values as `[group, stretch]`.
     """
     values = finite(values)
@@ -40,7 +43,7 @@ def extremes(time: np.ndarray, values: np.ndarray, most: int, rows: int) -> tupl
     blanks = np.repeat(breaks, 2)
     edges = np.stack([time[starts[breaks] - 1], time[starts[breaks]]], axis=1)
     edges += np.diff(edges) * [0.001, -0.001]
-    cells = np.insert(np.where(-low > high, low, high), blanks, np.nan, axis=0)
+    cells = np.insert(np.where(sign < 0 if sign else -low > high, low, high), blanks, np.nan, axis=0)
     return np.insert(time[starts], blanks, edges.ravel()), groups, cells.T
 
 

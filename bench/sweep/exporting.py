@@ -7,6 +7,7 @@ import numpy as np
 
 from coldaisle.bench.sweep.results import Results, Status, range_names
 from coldaisle.traces.files import replacing
+from coldaisle.traces.spreadsheets import as_text
 from coldaisle.traces.terminal import printable
 
 BLOCK_ROWS = 2000
@@ -37,5 +38,4 @@ def _cells(values: np.ndarray) -> list[object]:
 
 def _as_text(text: str) -> str:
     """A spreadsheet would run a cell that begins like a formula, and a terminal would act on control characters."""
-    text = printable(text)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return as_text(printable(text))

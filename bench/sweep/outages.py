@@ -44,6 +44,14 @@ class Limit(NamedTuple):
     limited_by: str | None  # the worst outage at the next load; None if no load failed
     row: int | None  # that run, counted from 1
     outside: int  # the calibrated ranges left at that load
+    next_load_scale: float = math.nan  # the smallest load that failed
+
+    @property
+    def verdict(self) -> str:
+        """The load scale in words."""
+        if math.isnan(self.load_scale):
+            return f"none: {self.next_load_scale:g} fails"
+        return f"{self.load_scale:g}" + " or more" * (self.limited_by is None)
 
 
 class RideThrough(NamedTuple):
@@ -56,16 +64,22 @@ class RideThrough(NamedTuple):
     outside: int
 
 
+def choices(results: Results) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+    """The values of each choice, and its rows."""
+    keys = chosen_keys(results)
+    group = groups(results, keys)
+    for rows in np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1]):
+        yield {key: results.parameters[key][rows[:1]].tolist()[0] for key in keys}, rows
+
+
 def capacity(results: Results) -> tuple[list[Limit], list[RideThrough]]:
     """What a sweep with a `[capacity]` table found. A row that is not done counts as failed."""
     limits: list[Limit] = []
     rides: list[RideThrough] = []
     if (study := results.spec.capacity) is None:
         return limits, rides
-    keys, columns = chosen_keys(results), results.parameters
-    group = groups(results, keys)
-    for rows in np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1]):
-        values = {key: columns[key][rows[:1]].tolist()[0] for key in keys}
+    columns = results.parameters
+    for values, rows in choices(results):
         for count in sorted(set(study.ahus_out)):
             if len(failing := rows[columns[AHUS_OUT][rows] == count]):
                 limits.append(_limit(results, values, count, failing))
@@ -87,10 +101,11 @@ def _limit(results: Results, values: dict[str, Any], count: int, rows: np.ndarra
         worst = first[np.where(results.status[first] == Status.DONE, kpis["max_cat"][first], np.inf).argmax()]
         limited_by, row = results.parameters[OUTAGE][worst], int(worst) + 1
     if not len(passed):
-        return Limit(values, count, math.nan, math.nan, limited_by, row, 0)
+        return Limit(values, count, math.nan, math.nan, limited_by, row, 0, float(too_much))
     largest = passed[loads[passed] == loads[passed].max()]
     it_kw = float((kpis["it_kwh"][largest] / kpis["hours"][largest]).mean())
-    return Limit(values, count, float(loads[largest[0]]), it_kw, limited_by, row, _outside(results, largest))
+    load, following = float(loads[largest[0]]), float(too_much) if len(failed) else math.nan
+    return Limit(values, count, load, it_kw, limited_by, row, _outside(results, largest), following)
 
 
 def _outside(results: Results, rows: np.ndarray) -> int:

@@ -58,6 +58,7 @@ class Results:
     outside: np.ndarray
     models: dict[str, bytes]  # model files by the floor that each is for, and policy files
     origin: str
+    by_worst_sensor: bool = True  # older files judged limits by each zone's median
 
     @cached_property
     def spec(self) -> Spec:
@@ -86,7 +87,7 @@ def create_results(
     """Lay the whole file out at once. Later writes change no structure, so a crash cannot damage it."""
     count = len(parameters["seed"])
     with replacing(path, force=True) as scratch, create_hdf5(scratch, "sweep") as file:
-        file.attrs.update(texts._asdict(), fingerprint=fingerprint)
+        file.attrs.update(texts._asdict(), fingerprint=fingerprint, by_worst_sensor=1)
         columns, kpis = (file.create_group(name, track_order=True) for name in ("parameters", "kpis"))
         for name, column in parameters.items():
             columns.create_dataset(name, data=column, dtype=h5py.string_dtype() if column.dtype == object else None)
@@ -155,6 +156,7 @@ def read_results(path: str | Path) -> Results:
             outside=_column(file["outside_calibration"], rows, "iu").astype(np.uint8),
             models={attribute(x, "floor"): x[:].tobytes() for x in file.get("models", {}).values()},
             origin=str(path),
+            by_worst_sensor=bool(attribute(file, "by_worst_sensor", 0)),
         )
         study = (LOAD, OUTAGE, AHUS_OUT) if results.spec.capacity else ()
         if missing := {"seed", *results.spec.choices, *study} - results.parameters.keys():

@@ -85,7 +85,7 @@ def sweep(
 def _unfinished(out: Path, found: Survey) -> Results | None:
     if not is_sweep(out) or (earlier := read_results(out)).finished:
         return None
-    if earlier.fingerprint != found.fingerprint:
+    if earlier.fingerprint != found.fingerprint or not earlier.by_worst_sensor:
         raise InputError(
             f"{out}: holds an unfinished sweep of other inputs, or from another release; "
             "choose another name, or pass --force to start again"

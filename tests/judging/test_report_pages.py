@@ -17,7 +17,7 @@ from coldaisle.hil import parse_site
 from coldaisle.hil.monitor import monitor
 from coldaisle.identify import fit_plain, write_model
 from coldaisle.traces import FLOOR_UNITS, Event, Source, Trace, write_trace
-from coldaisle.traces.kpis import Kpis, kpis
+from coldaisle.traces.kpis import kpis
 
 NASTY = '</script><script>alert("x")</script><img src=x onerror=alert(1)> %{x} $y$'
 START = 1_767_225_600.0
@@ -86,7 +86,7 @@ def test_a_run_shows_every_kpi_its_latency_events_and_floor_wide_signals(cli):
     figures = kpis(trace, site.targets, site.costs)
     assert page.row("Hottest CAT, °C") == ["28.50"]
     assert page.row("Cooling's cost") == [f"{figures.cost:,.2f}"]
-    assert sum(len(row) == 2 for row in page.rows) == sum(np.isfinite(getattr(figures, key)) for key in Kpis._fields)
+    assert sum(len(row) == 2 for row in page.rows) == sum(np.isfinite(getattr(figures, key)) for key in FIGURES)
     assert ["run", "Controller", "2", "2.98", "3"] in page.rows
     assert ["run", "2026-01-01 00:01:00", "offline", "3", NASTY] in page.rows
     np.testing.assert_allclose(page.plots["Power usage effectiveness (PUE)"][0]["data"][0]["y"], 1.12)

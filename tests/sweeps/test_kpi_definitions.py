@@ -52,3 +52,28 @@ def test_it_does_not_matter_how_the_rows_arrive(rows):
 def test_a_short_safe_run_has_no_breach_and_its_mean_for_a_peak():
     found = kpis(hour(30).rows(slice(10)), Targets(), COSTS)
     assert (found.seconds_to_breach, found.peak_kw) == (np.inf, pytest.approx(12))
+
+
+def test_limits_go_by_the_worst_sensor_and_bands_by_the_median():
+    trace = hour(10)
+    cat, dp = trace.signals["cat"], trace.signals["dp"]
+    hottest, lowest = cat + np.array([0, 1]), dp - np.outer(np.arange(360) >= 270, [7, 0])
+    hottest[:, 0] = np.nan  # the median is then all that is known
+    found = kpis(Trace(trace.time, trace.signals | {"cat_max": hottest, "dp_min": lowest}), Targets(), COSTS)._asdict()
+    exact = {"max_cat": 30, "seconds_to_breach": 900, "worst_kelvin_hours_over_limit": 3 * 0.75 / 2, "min_dp": -2}
+    exact |= {"cat_over_limit_share": 0.375, "dp_under_limit_share": 0.125, "pascal_hours_under_limit": 0.25}
+    exact |= {"in_band": 0.5, "mean_cat": 26}
+    assert {name: found[name] for name in exact} == pytest.approx(exact, rel=0.01)
+
+
+def test_hourly_figures_do_not_depend_on_the_length_of_a_run():
+    once = hour(30)
+    once.signals["dp"][:10] = -1
+    once.signals.update(dict.fromkeys(("total_power", "it_power", "water_use"), np.ones(120)))
+    twice = Trace(
+        once.time[0] + 30.0 * np.arange(240), {key: np.concatenate([x, x]) for key, x in once.signals.items()}
+    )
+    short, long = (kpis(trace, Targets(), COSTS) for trace in (once, twice))
+    for name in set(short._fields) - {"hours", "fan_travel", "in_band"}:  # these see the join, or skip the start
+        assert long.hourly(name) == pytest.approx(short.hourly(name)), name
+    assert long.saving(short) == pytest.approx(0)

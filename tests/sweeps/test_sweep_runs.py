@@ -142,3 +142,17 @@ def test_capacity_falls_with_each_ahu_out_and_ride_through_with_load(cli, tmp_pa
     assert results.kpis["max_cat"][limits[2].row - 1] > 27 and " and " in limits[2].limited_by
     seconds = [ride.seconds for ride in rides if ride.load_scale <= limits[0].load_scale]
     assert seconds == sorted(seconds, reverse=True) and 0 < seconds[-1] < seconds[0] < 1500
+
+
+def test_one_sensor_over_the_limit_fails_a_row_whose_medians_are_under_it(tmp_path):
+    spec = tmp_path / "spec.toml"
+    spec.write_text(
+        "hours = 0.5\nshield = false\n[set]\nlayout.aisles = 3\nsensors.group = 9\n"
+        "[grid]\nsensors.temperature_bias = [0.05, 1.6]"
+    )
+    results = sweep(spec, tmp_path / "out.h5").results
+    alone, signals = rerun(results, 2, tmp_path / "row.h5"), read_trace(tmp_path / "row.h5").signals
+    assert signals["cat"].max() < 27 < signals["cat_max"].max() == alone.max_cat
+    assert signals["dp"].min() > signals["dp_min"].min() == alone.min_dp
+    assert results.meets.tolist() == [True, False]
+    assert_same_figures(alone._asdict(), figures(results, 2))

@@ -1,0 +1,76 @@
+"""What a page says before any figure: whether its data are simulated or measured, and whether a run ended badly."""
+
+from collections.abc import Mapping
+
+from coldaisle.bench.report.signals import Runs
+from coldaisle.bench.sweep import Results
+from coldaisle.bench.sweep.plan import Plan
+from coldaisle.hil.site import Site, site_of
+from coldaisle.identify import Fit
+from coldaisle.traces import Event, Trace
+from coldaisle.traces.alarms import standing
+
+MOST_NAMED = 8  # troubles of one kind in one run
+TROUBLES = {"given_up": "gave up", "alarm": "ended with an alarm on for"}
+
+
+def phase_of(trace: Trace) -> str | None:
+    """What the live loop ran: a controller's name, `check` or `replay`. None if the trace is not from that loop."""
+    return next((event.message.rpartition(", ")[0] for event in trace.events if event.kind == "start"), None)
+
+
+def of_trace(trace: Trace) -> str:
+    """It goes by the trace's own copy of the site file, whichever site the page is judged by."""
+    if phase_of(trace) == "replay":
+        return "Replayed: the readings are simulated or measured as the recording was, and no command was applied."
+    if not trace.site:
+        return "Measured, if its source was: an imported log."
+    site = site_of(trace)
+    if phase_of(trace) is None:
+        return f"Simulated, on {_twin(site)}."
+    if site.simulated:
+        return f"Simulated: a live run against a simulator, on a site with {_twin(site)}."
+    return "Measured, in a live run."
+
+
+def of_sweep(results: Results) -> str:
+    return f"Simulated, on {_twin(Plan(results.texts, results.origin).base)}."
+
+
+def of_model(fit: Fit) -> str:
+    if fit.provenance is None:
+        return "A model whose file does not say whether its data were simulated or measured."
+    return f"A model learned on a {'simulated' if fit.provenance.simulated else 'real'} site, {fit.provenance.site}."
+
+
+def _twin(site: Site) -> str:
+    return "an uncalibrated twin" if site.twin.calibrated is None else "a calibrated twin"
+
+
+def lines(sentences: Mapping[str, str]) -> list[str]:
+    """Each sentence once. If they differ, each names the files that it is for."""
+    distinct = list(dict.fromkeys(sentences.values()))
+    if len(distinct) == 1:
+        return distinct
+    return [
+        f"{text.removesuffix('.')} ({', '.join(k for k in sentences if sentences[k] == text)})." for text in distinct
+    ]
+
+
+def troubles(runs: Runs) -> list[str]:
+    """The AHUs that each run gave up, the alarms that were on at its end, and why it stopped early."""
+    found = []
+    for run, trace in runs.items():
+        events = standing(trace.events)
+        for kind, verb in TROUBLES.items():
+            if named := [_named(event) for event in events if event.kind == kind]:
+                more = f"; and {len(named) - MOST_NAMED} more, listed under Events" * (len(named) > MOST_NAMED)
+                found.append(f"The run {run} {verb} {'; '.join(named[:MOST_NAMED])}{more}.")
+        found += [f"The run {run} stopped early: {event.message}." for event in trace.events if event.kind == "stop"][
+            -1:
+        ]
+    return found
+
+
+def _named(event: Event) -> str:
+    return f"{'the floor' if event.ahu < 0 else f'AHU {event.ahu + 1}'} ({event.message})"

@@ -1,0 +1,157 @@
+"""What a page claims: its basis, its troubles, its objective, its limits and its saving."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from coldaisle.bench.report.compose import compose
+from coldaisle.bench.sweep import capacity, read_results
+from coldaisle.traces import Event, write_trace
+
+from .test_report_pages import NASTY, START, Read, floor, swept
+
+LAYOUT = "[layout]\naisles = 2\n"
+ECONOMIC = f"{LAYOUT}[mpc]\nobjective = 'economic'"
+CALIBRATED = "[twin.calibrated]\nload = [0.2, 1.0]"
+
+
+def live(phase="mpc", *more):
+    return (Event(START, "start", -1, f"{phase}, writing"), *more)
+
+
+def flat(value, rows=100):
+    return np.full((rows, 4), float(value))
+
+
+def page(cli, *options, **traces):
+    for name, trace in traces.items():
+        write_trace(trace, f"{name}.h5", force=True)
+    cli("report", *(f"{name}.h5" for name in traces), "--out", "page.html", "--force", *options)
+    return Read("page.html")
+
+
+def tiles(read):
+    """The headline figures, which come first."""
+    count = sum(tag["tag"] == "dt" for tag in read.tags)
+    first = next(i for i, text in enumerate(read.texts) if "objective" in text) + 1
+    return dict(zip(*(read.texts[first + k : first + 2 * count : 2] for k in (0, 1)), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("site", "events", "basis"),
+    [
+        (LAYOUT, (), "Simulated, on an uncalibrated twin."),
+        (LAYOUT + CALIBRATED, (), "Simulated, on a calibrated twin."),
+        (f"simulated = true\n{LAYOUT}", live(), "Simulated: a live run against a simulator, on a site with an uncal"),
+        (LAYOUT + CALIBRATED, live(), "Measured, in a live run."),
+        (LAYOUT, live("replay"), "Replayed"),
+        ("", (), "Measured, if its source was"),
+    ],
+)
+def test_a_page_says_whether_it_is_simulated_whichever_site_judges_it(cli, site, events, basis):
+    Path("other.toml").write_text(f"simulated = false\n{LAYOUT}")
+    read = page(cli, "--site", "other.toml", run=floor(site=site, events=events))
+    assert read.texts[2].startswith(basis)
+    assert "Energy is estimated" not in read.texts
+
+
+def test_simulated_and_measured_runs_on_one_page_are_told_apart(cli):
+    read = page(cli, hall=floor(events=live()), twin=floor())
+    assert read.texts[2:4] == ["Measured, in a live run (hall).", "Simulated, on an uncalibrated twin (twin)."]
+
+
+def test_troubles_head_the_page_even_from_outside_its_span(cli):
+    events = [("alarm", 0, "cleared"), ("alarm", 1, NASTY), ("alarm_end", 0, "cleared"), ("given_up", 3, "too hot")]
+    trace = floor(events=live("mpc", *(Event(START + 1, *event) for event in events)))
+    read = page(cli, "--start", "2026-01-01 00:10", run=trace)
+    read.assert_inert_and_offline()
+    assert read.texts[2:5] == [
+        "The run run gave up AHU 4 (too hot).",
+        f"The run run ended with an alarm on for AHU 2 ({NASTY}).",
+        "Measured, in a live run.",
+    ]
+    write_trace(floor(events=live("mpc", *(Event(START, *event) for event in events[::2]))), "calm.h5")
+    assert not compose(["calm.h5"]).warnings
+
+
+def test_one_hot_sensor_and_one_low_sensor_show_everywhere(cli):
+    trace = floor(cat=flat(26), dp=flat(1), cat_max=flat(26.1), dp_min=flat(0.5), site=ECONOMIC)
+    trace.signals["cat_max"][50:, 2], trace.signals["dp_min"][:20, 1] = 28.08, -1.5
+    read = page(cli, run=trace)
+    assert (read.row("Hottest CAT, °C"), read.row("Lowest DP, Pa")) == (["28.08"], ["-1.5"])
+    assert read.plots["Each zone's hottest CAT"][0]["data"][0]["z"][0, 1] == pytest.approx(28.08)
+    assert np.nanmax(read.plots["Cold-aisle temperature (CAT)"][0]["data"][0]["y"]) == pytest.approx(28.08)
+    assert np.nanmin(read.plots["Cold aisle minus hot aisle pressure (DP)"][0]["data"][0]["y"]) == -1.5
+    assert any("a DP sensor was under its limit for 5% of zone-time, and the median for 0%" in x for x in read.texts)
+    assert any("only one CAT and one DP" in text for text in page(cli, old=floor()).texts)
+
+
+def test_a_brief_breach_survives_thinning_beside_wide_margins(cli):
+    trace = floor(3000, cat=flat(20, 3000), dp=flat(9, 3000), site=ECONOMIC)
+    trace.signals["cat"][1234, 1], trace.signals["dp"][77, 2] = 27.5, -0.25
+    plots = page(cli, run=trace).plots
+    assert plots["Hottest CAT minus its limit"][0]["data"][0]["z"].max() == 0.5
+    assert plots["Lowest DP minus its limit"][0]["data"][0]["z"].min() == -0.25
+
+
+@pytest.mark.parametrize(
+    ("site", "phase", "tracks"),
+    [(ECONOMIC, "mpc", False), (ECONOMIC, "cat-pi", True), (LAYOUT, "mpc", True), (LAYOUT, "pid", False)],
+)
+def test_the_headline_is_what_the_run_aimed_at(cli, site, phase, tracks):
+    read = page(cli, run=floor(cat=flat(26.5), dp=flat(0.5), site=site, events=live(phase)))
+    assert next(iter(tiles(read))) == ("In band, after 20 minutes" if tracks else "Cooling's cost")
+    assert any("In band" in text for text in read.texts) == tracks
+    plan = read.plots["Each zone's hottest CAT"][0]["data"][0]
+    assert (plan["zmin"] + plan["zmax"]) / 2 == (25 if tracks else 27)  # it is red above this
+
+
+def test_runs_of_unequal_length_compare_by_the_hour(cli):
+    def run(rows, kw, load=100):
+        meters = {"fan_power": kw, "water_flow": 0, "load": load}
+        return floor(rows, **{name: flat(x, rows) for name, x in meters.items()})
+
+    read = page(cli, long=run(360, 4), short=run(120, 5))
+    assert read.row("Fans, kWh per hour") == ["16.0", "20.0"]
+    assert tiles(read)["Saving against short"] == "20.0%"
+    assert (
+        "Per hour, and against short, long spends 20.0% less on cooling, and 1.0% less on cooling and IT." in read.texts
+    )
+    read = page(cli, a=run(120, 6, load=110), b=run(120, 5))
+    assert read.row("Fans, kWh") == ["24.0", "20.0"]
+    assert any("20.0% more on cooling" in text and "differ in IT load (by 10.0%)" in text for text in read.texts)
+    free = replace(run(120, 5), site=f"{LAYOUT}[costs]\nelectricity = 0")
+    assert any("no saving against b" in text for text in page(cli, a=run(120, 5), b=free).texts)
+
+
+def test_a_sweep_says_its_twin_and_an_older_one_its_medians(cli):
+    swept("new.h5", "[set]\ntwin.calibrated.load = [0.2, 1.0]\n[grid]\ntargets.dp = [3, 4]")
+    assert compose(["new.h5"]).basis == ["Simulated, on a calibrated twin."]
+    assert "worst valid sensor" in compose(["new.h5"]).html()
+    swept("old.h5", "[grid]\ntargets.dp = [3, 4]")
+    with h5py.File("old.h5", "a") as file:
+        del file.attrs["by_worst_sensor"], file["kpis/dp_under_limit_share"]
+    assert compose(["old.h5"]).basis == ["Simulated, on an uncalibrated twin."]
+    assert "judged limits by the median" in compose(["old.h5"]).html()
+
+
+def test_each_choice_of_a_capacity_study_has_its_own_verdict_and_curves(cli):
+    text = "[grid]\ntargets.dp = [3, 6]\n[capacity]\nload_scale = [0.5, 1.0]\nahus_out = [0]\nwater_loss = true"
+    swept("layout.h5", text)
+    columns = read_results("layout.h5").parameters
+    load, dp, dry = columns["scenario.load_scale"], columns["targets.dp"], columns["outage"] == "chilled water"
+    breach = np.where(dry, 300 + 100 * dp / load, np.where(dp == 3, 60, np.inf))
+    swept("study.h5", text, max_cat=30 - dp + load, seconds_to_breach=breach)
+    assert [limit.verdict for limit in capacity(read_results("study.h5"))[0]] == ["none: 0.5 fails", "1 or more"]
+    cli("report", "study.h5", "--out", "study.html")
+    read = Read("study.html")
+    assert read.row("3")[:2] == ["0", "none: 0.5 fails"]
+    worst, shortest = (
+        {line["name"]: line["y"].tolist() for line in read.plots[f"The {what} at each load"][0]["data"]}
+        for what in ("worst outage", "shortest")
+    )
+    assert worst == {"dp = 3, 0 out": [27.5, 28], "dp = 6, 0 out": [24.5, 25]}
+    assert shortest == {"dp = 3": [600, 300], "dp = 6": [1200, 600]}
