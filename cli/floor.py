@@ -26,7 +26,7 @@ def demo(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Commission the built-in floor over Modbus, then compare MPC with PID.
+    """Commission the built-in floor over Modbus, then compare MPC with PI loops that have the same targets.
 
     Example: coldaisle demo --out out
     """
@@ -42,22 +42,28 @@ def demo(
         f"Exploring for {EXPLORE_HOURS:g} h, then MPC for {CONTROL_HOURS:g} h, over Modbus", steps
     ) as advance:
         result = hil.demo(out, solver=solver or "exact", ahus=ahus, seed=seed, force=force, watch=lambda _: advance(1))
-    compose([out / f"{name}.h5" for name in ("mpc", "pid", "model")], labels=KPI_ROWS).write(page, force=force)
-    saving = 1 - result.mpc.cost / result.pid.cost
-    runs = {"explore": result.explore, "mpc": result.mpc, "pid": result.pid}
+    compose([out / f"{name}.h5" for name in ("mpc", "cat-pi", "model")], labels=KPI_ROWS).write(page, force=force)
+    saving, against_pid = map(result.mpc.saving, (result.cat_pi, result.pid))
+    runs = {"explore": result.explore, "mpc": result.mpc, "cat_pi": result.cat_pi, "pid": result.pid}
     emit(
         as_json,
         {name: run._asdict() for name, run in runs.items()}
-        | {"model": fit_result(result.fit), "saving": saving, "device": used},
+        | {"model": fit_result(result.fit), "saving": against_pid, "saving_against_cat_pi": saving, "device": used},
         *fit_views(result.fit, FLOOR_UNITS),
         "",
         kpi_table(
-            f"{ahus} AHUs for {CONTROL_HOURS:g} h, on the same disturbances", {"MPC": result.mpc, "PID": result.pid}
+            f"{ahus} AHUs for {CONTROL_HOURS:g} h, on the same disturbances",
+            {"MPC": result.mpc, "PI on CAT": result.cat_pi},
         ),
-        f"MPC costs {abs(saving):.1%} {'less' if saving > 0 else 'more'} than PID. PID holds the air leaving each AHU, "
-        "not CAT, so it has to run cooler than the target.",
+        f"Both aim at the same targets, and MPC costs {_less(saving)}. It starts from the floor that exploration left, "
+        "and PI from a settled one.",
+        f"It costs {_less(against_pid)} than the usual PID loops, which have no CAT target and run cooler.",
         f"Computed on {used}. Open {page}, or run: coldaisle monitor {out / 'mpc.h5'}",
     )
+
+
+def _less(saving: float) -> str:
+    return f"{abs(saving):.1%} {'less' if saving > 0 else 'more'}"
 
 
 def init(

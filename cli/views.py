@@ -22,6 +22,8 @@ KPI_ROWS = {
     "kelvin_hours_over_limit": ("Over the limit, K h", "{:.3f}"),
     "worst_kelvin_hours_over_limit": ("Over the limit in the worst zone, K h", "{:.3f}"),
     "pascal_hours_under_limit": ("Under the DP limit, Pa h", "{:.3f}"),
+    "cat_over_limit_share": ("Time over the CAT limit", "{:.1%}"),
+    "dp_under_limit_share": ("Time under the DP limit", "{:.1%}"),
     "seconds_to_breach": ("First over the limit after, s", "{:,.0f}"),
     "kelvin_hours_out_of_band": ("Out of band, K h", "{:.3f}"),
     "worst_kelvin_hours_out_of_band": ("Out of band in the worst zone, K h", "{:.3f}"),
@@ -51,11 +53,17 @@ ERROR_COLUMNS = {
 
 
 def kpi_table(title: str, runs: Mapping[str, "Kpis"]) -> "Table":
-    """A figure that no run has, such as the time to a breach that never came, gets no row."""
-    rows = []
+    """A figure that no run has, such as the time to a breach that never came, gets no row.
+
+    Runs of unequal length have their totals per hour.
+    """
+    from coldaisle.traces.kpis import TOTALS, unequal
+
+    rows, hourly = [], unequal(runs.values())
     for key, (label, style) in KPI_ROWS.items():
-        values = [getattr(run, key) for run in runs.values()]
+        values = [run.hourly(key) if hourly else getattr(run, key) for run in runs.values()]
         if any(map(math.isfinite, values)):
+            label += " per hour" * (hourly and key in TOTALS)
             rows.append([label, *(style.format(x) if math.isfinite(x) else None for x in values)])
     view = table(title, ["", *runs], rows)
     if any(run.energy_is_estimated for run in runs.values()):

@@ -1,6 +1,6 @@
 """Running controllers on a floor in memory: one at a time for its trace, or a batch of settings for their figures."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -18,7 +18,7 @@ from coldaisle.hil.simulation import BLOCKS
 from coldaisle.hil.site import EPOCH
 from coldaisle.traces import Trace
 from coldaisle.traces.kpis import Kpis, kpis
-from coldaisle.traces.ledger import Ledger, Spans, Timeline, Yardstick, digest
+from coldaisle.traces.ledger import WORST, Ledger, Spans, Timeline, Yardstick, digest
 from coldaisle.twin import Twin
 
 STRETCH = BLOCKS * REFRESH_STEPS
@@ -52,8 +52,13 @@ def blocks(twin: Twin, controller: Controller, floor: Floor) -> Iterator[tuple[F
         yield floor, {name: np.array(x) for name, x in rows.items()}
 
 
+def _medians(rows: Mapping[str, Any]) -> dict[str, Any]:
+    """The rows without each zone's worst sensors. The studies' risk budget was fixed on the zones' medians."""
+    return {name: x for name, x in rows.items() if name not in WORST.values()}
+
+
 def joined(parts: Sequence[Rows], period: float) -> Trace:
-    rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    rows = {name: np.concatenate([part[name] for part in parts]) for name in _medians(parts[0])}
     return Trace(EPOCH + period * np.arange(len(rows["cat"])), rows)
 
 
@@ -118,6 +123,6 @@ def _take_over_all(twin: Twin, controllers: Controller, floors: Floor) -> Any:
 def _advance_all(twin: Twin, controllers: Controller, carry: Any, yardstick: Yardstick, spans: Spans) -> Any:
     def advance(controller: Controller, carry: Any) -> Any:
         _, floor, state, rows = rollout(twin, controller, *carry, BLOCKS, learn=False)
-        return (floor, state), digest(yardstick, spans, rows, carry[0].applied)
+        return (floor, state), digest(yardstick, spans, _medians(rows), carry[0].applied)
 
     return jax.vmap(advance, (_axes(controllers), 0))(controllers, carry)

@@ -22,7 +22,10 @@ def test_the_demo(cli):
     assert result["mpc"]["in_band"] > 0.9
     assert result["mpc"]["fallback_share"] == 0
     assert result["mpc"]["cost"] < result["pid"]["cost"]
-    mpc, pid = (read_trace(f"demo/{name}.h5").signals for name in ("mpc", "pid"))
+    assert result["saving"] == pytest.approx(1 - result["mpc"]["cost"] / result["pid"]["cost"], abs=1e-4)
+    assert result["cat_pi"]["in_band"] > 0.9 and abs(result["saving_against_cat_pi"]) < 0.02  # it has the same aim
+    mpc, pid, cat_pi = (read_trace(f"demo/{name}.h5").signals for name in ("mpc", "pid", "cat-pi"))
+    assert cat_pi["ewt"] == pytest.approx(pid["ewt"])
     assert mpc["ewt"][1:] == pytest.approx(
         pid["ewt"][1:], abs=0.006
     )  # the same disturbances, to the registers' resolution
@@ -33,7 +36,7 @@ def test_the_demo(cli):
             "Pa",
         )
         assert "aisles = 3" in file.attrs["site"]
-    assert "<html" in Path("demo/report.html").read_text(encoding="utf-8")
+    assert "mpc against cat-pi" in Path("demo/report.html").read_text(encoding="utf-8")
     assert "already exists" in cli("demo", "--out=demo", status=2)
     assert "start: mpc, writing" in cli("monitor", "demo/mpc.h5")
 

@@ -1,15 +1,21 @@
 """What a page claims: its basis, its troubles, its objective, its limits and its saving."""
 
+import io
+import re
 from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
+from rich.console import Console
 
 from coldaisle.bench.report.compose import compose
 from coldaisle.bench.sweep import capacity, read_results
+from coldaisle.cli.views import kpi_table
+from coldaisle.hil import parse_site
 from coldaisle.traces import Event, write_trace
+from coldaisle.traces.kpis import kpis
 
 from .test_report_pages import NASTY, START, Read, floor, swept
 
@@ -155,3 +161,10 @@ def test_each_choice_of_a_capacity_study_has_its_own_verdict_and_curves(cli):
     )
     assert worst == {"dp = 3, 0 out": [27.5, 28], "dp = 6, 0 out": [24.5, 25]}
     assert shortest == {"dp = 3": [600, 300], "dp = 6": [1200, 600]}
+
+
+def test_the_terminal_compares_unequal_runs_by_the_hour_too():
+    site = parse_site(LAYOUT)
+    runs = {str(rows): kpis(floor(rows, fan_power=flat(4, rows)), site.targets, site.costs) for rows in (120, 360)}
+    Console(width=100, file=(shown := io.StringIO())).print(kpi_table("", runs))
+    assert re.search(r"Fans, kWh per hour +16.0 +16.0", shown.getvalue())
