@@ -1,7 +1,7 @@
 """Commissioning a live floor: check each unit, explore, fit a model, and control with it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -17,7 +17,7 @@ from coldaisle.hil.trust.fitting import fit_site
 from coldaisle.hil.trust.point_to_point import PointToPoint
 from coldaisle.hil.water import with_water
 from coldaisle.identify import Fit, write_model
-from coldaisle.mpc import Solver
+from coldaisle.mpc import LimitsConfig, Solver
 from coldaisle.traces import InputError, RunError, open_trace
 from coldaisle.traces.files import claim, sync_folder
 
@@ -72,6 +72,12 @@ def commission(
                     until=lambda: check.done or bool(runner.given_up),
                 )
                 _pass(check, runner)
+                if (limits := check.exploration_limits()) != site.limits:
+                    lowered = site.model_copy(update={"limits": limits})
+                    explorer = compiled_for(site, make_controller(lowered, "explore"), None, seed)
+                    runner.log(
+                        "range", f"the units run under the exploration range, so it is lowered to {_ranges(limits)}"
+                    )
             exploration = phase(
                 explorer, explore_steps, folder / "explore.h5", phase="explore", until=lambda: bool(runner.given_up)
             )
@@ -99,11 +105,16 @@ def _pass(check: PointToPoint, runner: Runner) -> None:
     findings = check.findings()
     named = {finding.ahu for finding in findings}
     if findings := findings + [finding for finding in runner.given_up if finding.ahu not in named]:
-        raise RunError(listed("the point-to-point check failed; mend this, and commission again", findings))
+        failed = "the point-to-point check failed, and may have stopped short of other faults"
+        raise RunError(listed(f"{failed}; mend this, and commission again", findings))
     if not check.proven.any():
         raise RunError("no AHU followed its commands for long enough to be checked; `coldaisle probe` shows more")
     runner.keep_only(check.proven)
     runner.doubt(~check.proven)
+
+
+def _ranges(limits: LimitsConfig) -> str:
+    return f"explore_fan = {list(limits.explore_fan)}, explore_valve = {list(limits.explore_valve)}"
 
 
 def _fitted(site: Site, folder: Path, needed: bool) -> Fit | None:
@@ -134,7 +145,9 @@ def _outputs(out: Path, force: bool, replaces: bool) -> Iterator[Path]:
             error.args = (f"{error}\nThe earlier files in {out} are unchanged. This attempt's are in {attempt}.",)
         raise
     if replaces:
-        for path in attempt.iterdir():
-            path.replace(out / path.name)
-        attempt.rmdir()
+        for name in OUTPUTS:
+            if (attempt / name).exists():
+                (attempt / name).replace(out / name)
+        with suppress(OSError):  # someone has put a file of their own there
+            attempt.rmdir()
         sync_folder(out)

@@ -82,6 +82,10 @@ class Runner:
         self._custody.engage()
         self._clock.wrote()
 
+    def log(self, kind: str, message: str) -> None:
+        """Put an event in the next row."""
+        self._events.log(kind, message)
+
     def hold_to(self, fit: Fit) -> None:
         """From now on, also check each zone against this model."""
         self._watch.use(fit)
@@ -125,6 +129,7 @@ class Runner:
         tally, missed, done = site.tally(), 0, 0
         with TraceWriter(out, site=site.text, seed=seed, force=force) as writer:
             self._events.log("start", f"{phase}, {'writing' if self._write else 'in shadow'}")
+            self._events.repeat_alarms()
             try:
                 while done < steps and self._ours.any() and not until():
                     skipped = clock.advance()

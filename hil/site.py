@@ -56,6 +56,7 @@ class Site(Section):
     link_faults: tuple[LinkFault, ...] = ()
     wiring_faults: tuple[WiringFault, ...] = ()
     _text: str = PrivateAttr("")
+    _written_modbus: ModbusConfig | None = PrivateAttr(None)
     _origin: str = PrivateAttr("the site")
 
     @model_validator(mode="after")
@@ -105,6 +106,11 @@ class Site(Section):
     @property
     def origin(self) -> str:
         return self._origin
+
+    @property
+    def own_devices(self) -> ModbusConfig:
+        """The devices that make it this site. A simulation stays the same site at any `--host` and `--port`."""
+        return self._written_modbus if self.simulated and self._written_modbus else self.modbus
 
     @property
     def ahus(self) -> int:
@@ -162,7 +168,7 @@ class Site(Section):
 def parse_site(text: str, origin: str | Path = "the site", folder: Path | None = None) -> Site:
     """A site from TOML text, such as a trace's copy. The files that it names, in `folder`, are not opened yet."""
     site = parse_toml(text, Site, origin, {"folder": folder})
-    site._text, site._origin = text, str(origin)
+    site._text, site._origin, site._written_modbus = text, str(origin), site.modbus
     return site
 
 

@@ -97,13 +97,18 @@ class Supervisor:
         )
 
     def _safe_command(self, applied: np.ndarray, room: np.ndarray, hot: np.ndarray) -> np.ndarray:
-        """Never less cooling than before. A fan speeds up only while there is `room` under the safe pressure.
+        """The valve opens, and the fan follows the `room` that is left under the safe pressure.
 
-        With no DP to go by, it stops at the top of the exploration range unless a zone is hot.
+        It slows no further than to where it was before, or to the top of the exploration range. With no DP to go by,
+        it speeds up to that top, and beyond only if a zone is hot.
         """
         most = self._config.safe_command(self._limits)
-        fan = np.where(np.isnan(room), np.where(hot, np.inf, self._usual_fan), applied[0] + FAN_GAIN * room)
-        return np.maximum([self._fan_before, applied[1]], [np.minimum(fan, most[0]), most[1]])
+        fan = np.where(
+            np.isnan(room), np.where(hot, np.inf, np.maximum(self._usual_fan, applied[0])), applied[0] + FAN_GAIN * room
+        )
+        least = np.minimum(self._fan_before, self._usual_fan)
+        fan = np.clip(fan, least, np.maximum(most[0], self._fan_before))
+        return np.array([fan, np.maximum(applied[1], most[1])])
 
     def _note_sources(self, source: np.ndarray, available: np.ndarray) -> None:
         log = self._log

@@ -58,6 +58,10 @@ class Transitions:
         """The AHU and the message of each alarm that is on."""
         return [alarm for named in self._alarms.values() for alarm in named.items()]
 
+    def repeat_alarms(self) -> None:
+        """Log the alarms that are on again, for a trace that begins now."""
+        self._events += [("alarm", *alarm) for alarm in self.alarms()]
+
     def drain(self, time: float) -> list[Event]:
         """The events since the last call."""
         events, self._events = self._events, []

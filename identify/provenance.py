@@ -8,7 +8,7 @@ from coldaisle.traces.schema import Section
 class Provenance(Section):
     site: str  # its name
     simulated: bool
-    devices: tuple[str, ...]  # where each AHU takes its commands; none for a simulated site, whose port means nothing
+    devices: tuple[str, ...]  # where each AHU takes its commands
     ahus: tuple[PositiveInt, ...]  # those that it learned from, counted from 1
     cat_shortfall: tuple[float, ...]  # K by which each zone's CAT read under the air supplied to it, which cannot be
     misfits: tuple[str, ...]  # reasons to refuse it, each about one AHU

@@ -1,6 +1,7 @@
 """Whether each zone's CAT and DP agree with the air that is supplied to it, and with the model."""
 
 from collections import deque
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from coldaisle.hil.site import Site
 from coldaisle.hil.transitions import Transitions
 from coldaisle.hil.trust.findings import Finding
 from coldaisle.identify import Arx
-from coldaisle.identify.arx import CAT, DP, LAT
+from coldaisle.identify.arx import CAT, DP, EWT, FLOOR_SIGNALS, LAT
 from coldaisle.identify.implied import Departures
 from coldaisle.twin import Layout
 
@@ -17,9 +18,18 @@ SENSOR_ERROR = 1.5  # K by which two sound sensors may disagree
 CALIBRATION = 0.3  # K by which a CAT may read low before control allows for it
 AISLE_SECONDS = 300.0  # for which colder supply air may linger in an aisle
 SMOOTHING_SECONDS, CONFIRMING_SECONDS, ALARM_SECONDS = 60.0, 90.0, 600.0
-TOLERANCE = np.array([[6.0], [0.7]])  # Pa of DP and K of CAT
+TOO_COLD, COLDER_THAN_SEEN = 8.0, 5.0  # K under the target, and under any CAT that the model has seen
+# For DP in Pa, then CAT and LAT in K.
+TOLERANCE = np.array([[6.0], [0.7], [0.8]])
+SHARED_TOLERANCE = np.array([[np.inf], [0.8], [1.0]])  # more, for a departure that most of the floor shares
+UNSAFE = np.array([[1], [-1], [-1]])  # the sign of a false reading that would take cooling away
 PROPORTIONAL = 0.25  # of a zone's difference from its neighbours, added to the tolerance
-UNSAFE = np.array([[1], [-1]])  # the sign of a false reading that would take cooling away
+DP_PROPORTIONAL = 0.5  # of a DP's distance from its target, where the model's straight line no longer holds
+BLAME = (
+    "its DP sensors or its load meter have drifted or jumped, or its fan no longer follows its command",
+    "its sensors have drifted or jumped, or its unit no longer follows its commands",
+    "its temperature sensors read low, or its valve is reversed or stuck open",
+)
 COMPARED_ROWS = 10
 
 
@@ -31,30 +41,39 @@ def supply_air(layout: Layout, lat: np.ndarray) -> np.ndarray:
 
 
 class SupplyCheck:
-    """A cold aisle cannot be colder than the air that is blown into it. This needs no model."""
+    """A cold aisle cannot be colder than the air or the water that cools it, nor far colder than it is ever kept."""
 
     def __init__(self, site: Site, log: Transitions) -> None:
         self._site, self._log = site, log
         self._coldest = np.full(site.ahus, np.nan)
+        self.least = site.targets.cat - TOO_COLD  # °C of CAT that can be believed
         self.shortfall = np.zeros(site.ahus)  # K by which each CAT reads low, at least
 
     def __call__(self, seen: Observation, settled: np.ndarray) -> list[Finding]:
         site, supply = self._site, supply_air(self._site.graph, np.asarray(seen.lat))
+        supply = np.fmax(supply, np.fmin.reduce(np.asarray(seen.ewt)))
         self._coldest = np.fmin(
             supply, self._coldest - np.expm1(-site.period / AISLE_SECONDS) * (supply - self._coldest)
         )
         under = self._coldest - seen.cat
         self.shortfall = np.where(under < 2 * SENSOR_ERROR, np.fmax(under - CALIBRATION, 0), 0)
-        lasting = self._log.in_a_row("too cold", settled & (under > SENSOR_ERROR)) >= site.steps_in(CONFIRMING_SECONDS)
-        blame = "so its CAT or LAT sensors read wrongly, or belong to another AHU"
-        return [
-            Finding(int(i), f"its CAT reads {under[i]:.1f} K under the air that it supplies, {blame}", ("cat", "lat"))
-            for i in np.flatnonzero(lasting)
-        ]
+        flags = settled & np.array([under > SENSOR_ERROR, seen.cat < self.least])
+        findings = []
+        for rule, ahu in np.argwhere(
+            self._log.in_a_row("too cold", flags) >= site.steps_in(CONFIRMING_SECONDS)
+        ).tolist():
+            reason = (
+                f"its CAT reads {under[ahu]:.1f} K under the air or water that cools it, so its sensors read "
+                "wrongly or belong elsewhere",
+                f"its CAT reads under {self.least:.3g} °C, so its scale or unit is probably wrong. If the aisle is "
+                "really that cold, lower targets.cat and commission again",
+            )[rule]
+            findings.append(Finding(ahu, reason, ("cat", "lat")))
+        return findings
 
 
 class ModelCheck:
-    """Compares DP and CAT with what the approved model makes of the other signals.
+    """Compares DP, CAT and LAT with what the approved model makes of the other signals.
 
     A reading that errs toward less cooling loses its AHU. One that errs toward more may be a real hot spot or leak,
     so it raises an alarm, and is still cooled for.
@@ -63,57 +82,68 @@ class ModelCheck:
     def __init__(self, site: Site, model: Arx, log: Transitions) -> None:
         self._site, self._log, self.departures = site, log, Departures(model)
         self._uses_lat = LAT in model.predictors[CAT]
-        self._tolerance = TOLERANCE * [[1], [1 if self._uses_lat else 1.5]]  # the valve says less of CAT than LAT does
-        self._confirming = [[site.steps_in(seconds)] for seconds in (3 * CONFIRMING_SECONDS, CONFIRMING_SECONDS)]
-        self._smoothed = np.zeros((2, site.ahus))
+        self._tolerance = TOLERANCE * [[1], [1 if self._uses_lat else 1.5], [1]]  # the valve says less than LAT does
+        self._confirming = [[site.steps_in(times * CONFIRMING_SECONDS)] for times in (3, 1, 3)]
+        self._smoothed, self._usual_water = np.zeros((3, site.ahus)), np.full(site.ahus, np.nan)
         self.shortfall = np.zeros(site.ahus)  # K by which each CAT seems to read low
         self._recent: deque[np.ndarray] = deque(maxlen=COMPARED_ROWS)
 
-    def __call__(self, frame: np.ndarray, settled: np.ndarray, calm: np.ndarray) -> list[Finding]:
-        """`calm` marks the zones near which no unit is out of service, and none too hot or short of air."""
-        site, layout = self._site, self._site.graph
-        departure, readings = self.departures.add(frame)[[DP, CAT]], frame[[DP, CAT]]
+    def __call__(self, frame: np.ndarray, judged: np.ndarray, calm: np.ndarray) -> list[Finding]:
+        """Only `judged` zones can be found at fault. Near those that are not `calm`, the model is less accurate."""
+        site, layout, readings = self._site, self._site.graph, frame[: LAT + 1]
+        departure = self.departures.add(self._with_common_water(frame))[: LAT + 1]
         departure[CAT, np.isnan(frame[LAT]) & self._uses_lat] = np.nan
         self._smoothed -= np.expm1(-site.period / SMOOTHING_SECONDS) * (np.nan_to_num(departure) - self._smoothed)
         self._recent.append(np.stack([readings, readings - departure]))
-        own = np.where(np.isnan(departure), 0, unshared(self._smoothed))
-        self.shortfall = np.clip(-own[CAT] - CALIBRATION, 0, SENSOR_ERROR)
-        implied = readings - self._smoothed
-        tolerance = self._tolerance * np.where(calm, 1, 1.5) + PROPORTIONAL * abs(
-            np.nan_to_num(layout.contrast(implied))
-        )
-        excess = UNSAFE * own / tolerance
+        whole, own = (UNSAFE * x * ~np.isnan(departure) for x in (self._smoothed, unshared(self._smoothed)))
+        low = np.maximum(np.maximum(own - CALIBRATION, whole - 2.5 * CALIBRATION), 0)
+        self.shortfall = np.minimum(low[CAT] + low[LAT], 2 * SENSOR_ERROR) * judged
+
+        tolerance = self._tolerance * np.where(calm, 1, 1.5)
+        tolerance += PROPORTIONAL * abs(np.nan_to_num(layout.contrast(readings - self._smoothed)))
+        tolerance[DP] += DP_PROPORTIONAL * np.fmax(readings[DP] - site.targets.dp - TOLERANCE[DP], 0)
         # A false reading also misleads the model about the zones around it, though by less.
         source = abs(own) >= 0.8 * layout.around(abs(own)).max(1)
-        unsafe = self._log.in_a_row("departs", settled & source & (excess > 1)) >= self._confirming
-        wasteful = self._log.latched(
-            "departs safely", calm & (excess < -1), excess > -0.7, site.steps_in(ALARM_SECONDS)
+        unsafe = judged & ((source & (own > tolerance)) | (whole > tolerance + SHARED_TOLERANCE))
+        self.debug = np.concatenate(
+            [(own / tolerance * judged).max(1), (whole * judged).max(1), [self.shortfall.max()]]
         )
-        findings = []
-        for row, (name, unit) in enumerate((("dp", "Pa"), ("cat", "K"))):
-
-            def message(ahu: int, row: int = row, name: str = name, unit: str = unit) -> str:
-                by = self._smoothed[row, ahu]
-                side = f"{abs(by):.1f} {unit} {'above' if by > 0 else 'below'}"
-                return f"its {name.upper()} reads {side} what its other signals imply"
-
-            self._log.alarm(
-                f"{name} departs", wasteful[row], lambda i: f"{message(i)}; check its sensors and its aisle"
+        steps = site.steps_in(ALARM_SECONDS)
+        wasteful = self._log.latched(
+            "departs safely", judged & calm & (own < -tolerance), own > -0.7 * tolerance, steps
+        )
+        for row in (DP, CAT):
+            self._log.alarm(f"{row} departs", wasteful[row], partial(self._message, row, "check it, and its aisle"))
+        return [
+            Finding(
+                ahu, self._message(row, f"so {BLAME[row]}", ahu), ("dp",) if row == DP else ("cat", "lat"), row == LAT
             )
-            suspect = ("dp",) if name == "dp" else ("cat", "lat")
-            for ahu in map(int, np.flatnonzero(unsafe[row])):
-                blame = "have drifted or jumped, or its unit no longer follows its commands"
-                findings.append(Finding(ahu, f"{message(ahu)}, so its sensors {blame}", suspect))
-        return findings
+            for row, ahu in np.argwhere(self._log.in_a_row("departs", unsafe) >= self._confirming).tolist()
+        ]
+
+    def _message(self, row: int, ending: str, ahu: int) -> str:
+        by = self._smoothed[row, ahu]
+        side = f"{abs(by):.1f} {'Pa' if row == DP else 'K'} {'above' if by > 0 else 'below'}"
+        return f"its {FLOOR_SIGNALS[row].upper()} reads {side} what its other signals imply, {ending}"
+
+    def _with_common_water(self, frame: np.ndarray) -> np.ndarray:
+        """If all of one unit's temperatures drift together, only the other units' water can show it."""
+        water = np.sort(frame[EWT][np.isfinite(frame[EWT])])
+        if len(water) < 3:
+            return frame
+        common, frame = water[len(water) // 3], frame.copy()
+        self._usual_water = np.where(np.isnan(self._usual_water), frame[EWT] - common, self._usual_water)
+        frame[EWT] = np.maximum(frame[EWT], common + np.fmax(self._usual_water, -SENSOR_ERROR) - CALIBRATION)
+        return frame
 
     def swaps(self, findings: list[Finding]) -> list[Finding]:
         """Where a suspect group is swapped with another zone's, a finding for each of the two."""
         swapped = []
         for ahu, _, suspect, _ in findings:
-            for row, name in ((DP, "dp"), (CAT, "cat")):
+            for row, name, swappable in ((DP, "dp", "DP sensors or fan commands"), (CAT, "cat", "CAT sensors")):
                 other = self._swapped_with(row, ahu) if name in suspect else None
                 for one, two in () if other is None else ((ahu, other), (other, ahu)):
-                    blame = f"as that of AHU {two + 1} should, so their {name.upper()} sensors are swapped"
+                    blame = f"as that of AHU {two + 1} should, so their {swappable} are swapped"
                     swapped.append(Finding(one, f"its {name.upper()} reads {blame}", suspect))
         return swapped
 

@@ -15,6 +15,7 @@ USUAL_LIFT = 20.0  # K from the water to the return air, where they are not both
 CLOSED = 0.08  # of the valve's stroke
 FAN_MOVE, DP_MOVE = 0.02, 1.0  # in each of three stretches in a row
 STRETCHES = (1, 2, 4, 6)  # their lengths, in rows
+LONG_MOVE, STILL = 0.12, 0.4  # of a fan's full speed, and the Pa by which DP must then have changed
 STEADY_LOAD = 0.04
 
 
@@ -28,8 +29,8 @@ class DirectionCheck:
         self._low = self._high = np.full((6, site.ahus), np.nan)
         self._past = np.full((KEPT_ROWS, 18, site.ahus), np.nan)
 
-    def __call__(self, seen: Observation, settled: np.ndarray) -> list[Finding]:
-        """`settled` marks the AHUs that have followed us, undisturbed, for the last few minutes."""
+    def __call__(self, seen: Observation, settled: np.ndarray, steady_air: np.ndarray) -> list[Finding]:
+        """`settled` AHUs have followed us for the last few steps. Only those in `steady_air` have their fans judged."""
         layout, (fan, valve) = self._layout, np.asarray(seen.applied)
         by_cat = np.isnan(seen.lat)  # without LAT, CAT has to show what the valve does
         lift = np.fmax(np.nan_to_num(seen.eat - seen.ewt, nan=USUAL_LIFT), 8)
@@ -48,7 +49,7 @@ class DirectionCheck:
         self._steps += 1
         if self._steps % self._every == 0:
             self._past = np.concatenate([self._past[1:], now[None]])
-            findings += self._fans()
+            findings += [finding for finding in self._fans() + self._deaf() if steady_air[finding.ahu]]
         return findings
 
     def _valves(self, past: np.ndarray, now: np.ndarray, lift: np.ndarray, by_cat: np.ndarray) -> list[Finding]:
@@ -65,7 +66,7 @@ class DirectionCheck:
         warmer -= shared * (self._shared < SHARED_SECONDS)
         findings = []
         for excess, went, blame in (
-            (warmer, "rose", "its valve is reversed or has failed, or its water has stopped"),
+            (warmer, "rose", "its valve is reversed or has failed, its water has stopped, or that sensor is wrong"),
             (colder, "fell", "its valve is reversed"),
         ):
             excess = np.nan_to_num(excess)
@@ -75,8 +76,21 @@ class DirectionCheck:
                 row = excess[:, ahu].argmax()
                 what = f"its {'CAT' if by_cat[ahu] else 'LAT'} {went} by {abs(change[row, ahu]):.1f} K"
                 moved = f"its valve was sent from {past[row, 2, ahu]:.0%} to {now[2, ahu]:.0%}"
-                findings.append(Finding(int(ahu), f"{what} while {moved}, so {blame}", ("lat",), misacts=True))
+                findings.append(
+                    Finding(int(ahu), f"{what} while {moved}, so {blame}", ("lat",), misacts=not self._shared)
+                )
         return findings
+
+    def _deaf(self) -> list[Finding]:
+        """A fan that has gone a long way while DP has not stirred at all."""
+        fan, dp = (np.fmax.reduce(x) - np.fmin.reduce(x) for x in self._past[:, 3:5].swapaxes(0, 1))
+        deaf = (
+            (fan > LONG_MOVE) & (dp < STILL) & (np.isfinite(self._past[:, 3]) == np.isfinite(self._past[:, 4])).all(0)
+        )
+        reason = (
+            "its DP does not stir when its fan moves, so its DP has the wrong unit or is stuck, or its fan is stuck"
+        )
+        return [Finding(int(ahu), reason, ("dp",)) for ahu in np.flatnonzero(deaf)]
 
     def _fans(self) -> list[Finding]:
         """A burst of load drops DP once, and a faster fan then restores it. A wrong fan drives it ever further."""

@@ -13,6 +13,8 @@ TREND_SECONDS = 60.0
 HOTTER = 0.5  # K by which a neighbour must be hotter to count as the cause
 COLD_SUPPLY = 4.0  # K of LAT under a hot CAT, from which the CAT is hard to believe
 DP_NOISE = 1.0  # Pa
+RUNAWAY = 2.0  # K over the limit
+PRESSED = 15.0  # Pa over the target
 
 
 class Escalation:
@@ -21,9 +23,10 @@ class Escalation:
     def __init__(self, site: Site, log: Transitions) -> None:
         self._site, self._log = site, log
         self._over, self._unsafe = np.zeros((2, site.ahus))  # s
-        self._lagged = np.full(site.ahus, np.nan)
+        self._lagged = self._last = np.full(site.ahus, np.nan)
 
-    def __call__(self, seen: Observation, source: np.ndarray) -> list[Finding]:
+    def __call__(self, seen: Observation, source: np.ndarray, returned: np.ndarray) -> list[Finding]:
+        """`returned` marks the AHUs that have lately been out of our hands."""
         site, log, layout, targets = self._site, self._log, self._site.graph, self._site.targets
         recovery, hottest = site.supervisor.recovery_time, np.asarray(seen.cat_max)
         hot, starved = hottest >= targets.cat_limit, np.asarray(seen.dp < targets.dp_limit - DP_NOISE)
@@ -31,6 +34,9 @@ class Escalation:
         log.alarm("hot", log.latched("over the limit", hot, ~hot, PATIENCE), alarm)
         alarm = f"its DP is under the limit of {targets.dp_limit:g} Pa"
         log.alarm("starved", log.latched("short of air", starved, ~starved, site.steps_in(recovery / 2)), alarm)
+        pressed = (seen.dp > targets.dp + PRESSED) & (seen.applied[0] > site.limits.explore_fan[1] + 0.01)
+        alarm = f"its DP is over {targets.dp + PRESSED:g} Pa, with its fan above the exploration range"
+        log.alarm("pressed", log.latched("high pressure", pressed, ~pressed, site.steps_in(recovery / 2)), alarm)
 
         # A unit that supplies cool air to a zone heated from next door does more good with us than without.
         helping = (layout.around(hottest) > np.fmax(hottest + HOTTER, targets.cat_limit)).any(0)
@@ -43,9 +49,16 @@ class Escalation:
         flat_out &= seen.dp <= np.fmin.reduce(layout.around(np.asarray(seen.dp))) + DP_NOISE
         blind, late = (log.flags.get(kind, np.zeros_like(hot)) for kind in ("no_data", "too_late"))
 
+        # Where LAT shows the heat, the direction check has already judged its cause.
+        climbing = log.in_a_row("climbing", hot & (hottest > self._last + 0.1)) >= site.steps_in(TREND_SECONDS)
+        runaway = climbing & (hottest > targets.cat_limit + RUNAWAY) & ~(seen.lat >= targets.cat_limit) & ~starved
+        runaway &= ~(helping | returned | layout.around(returned).any(0) | (seen.ewt > targets.cat - 1))
+        self._last = hottest
+
         minutes = f"{recovery / 60:.3g} minutes"
         recovering = self._recovering(hottest) & (self._over < 1.5 * recovery)
         rules = {
+            "its CAT climbs on under the safe command, so its valve is reversed or has failed": runaway,
             f"the safe command has not brought its CAT under {targets.cat_limit:g} °C in {minutes}": (
                 hot & (self._over >= recovery) & ~recovering & ~helping
             ),
@@ -60,7 +73,7 @@ class Escalation:
             f"commands have been too late for {minutes}": log.in_a_row("late", late) >= site.steps_in(recovery),
         }
         # A reading that nothing else bears out must not keep the neighbours flat out for ever.
-        lone = {"cat": hot & (seen.lat < hottest - COLD_SUPPLY) & ~starved, "dp": flat_out & ~hot}
+        lone = {"cat": hot & (seen.lat < hottest - COLD_SUPPLY) & ~starved & ~runaway, "dp": flat_out & ~hot}
         return [
             Finding(int(ahu), reason, tuple(name for name, at in lone.items() if at[ahu]))
             for reason, holds in rules.items()

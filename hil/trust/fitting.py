@@ -8,7 +8,7 @@ from coldaisle.hil.site import Site, site_of
 from coldaisle.hil.trust.agreement import CALIBRATION, SENSOR_ERROR, supply_air
 from coldaisle.hil.trust.misfits import misfits
 from coldaisle.identify import Fit, fit_floor
-from coldaisle.identify.arx import CAT, LAT
+from coldaisle.identify.arx import CAT, COMMANDS, FLOOR_SIGNALS, LAT
 from coldaisle.identify.fit import LAGS
 from coldaisle.identify.provenance import Provenance
 from coldaisle.identify.recording import Recording
@@ -38,8 +38,8 @@ def fit_site(site: Site, trace: Trace, lags: int = LAGS, where: dict[str, float]
     reasons = tuple(str(finding) for finding in sorted(found) if ours[finding.ahu])
     provenance = Provenance(
         site=site.name,
-        simulated=(simulated := site_of(trace).simulated if trace.site else site.simulated),
-        devices=() if simulated else _devices(site),
+        simulated=_is_simulated(site, trace),
+        devices=_devices(site),
         ahus=tuple((np.flatnonzero(ours) + 1).tolist()),
         cat_shortfall=tuple(np.clip(shortfall - CALIBRATION, 0, 2 * SENSOR_ERROR).tolist()),
         misfits=reasons,
@@ -49,6 +49,10 @@ def fit_site(site: Site, trace: Trace, lags: int = LAGS, where: dict[str, float]
 
 def check_provenance(site: Site, fit: Fit, origin: object, commanded: np.ndarray) -> None:
     """Raise InputError if the model was learned on another site, or without some of the `commanded` AHUs."""
+    mapped = site.modbus.layout(site.ahus).sensors
+    for name in FLOOR_SIGNALS[: COMMANDS.start]:
+        if name not in mapped and fit.model.weights[:, :, FLOOR_SIGNALS.index(name)][CAT].any():
+            raise InputError(f"{origin}: predicts CAT from '{name}', which {site.origin} does not map; add that point")
     learned = fit.provenance
     if learned is None:
         return
@@ -57,7 +61,7 @@ def check_provenance(site: Site, fit: Fit, origin: object, commanded: np.ndarray
         raise InputError(f"{origin}: was learned on a simulation, and {site.origin} is real; commission this site")
     if learned.site != site.name:
         raise InputError(f"{origin}: was learned on '{learned.site}', and {site.origin} is '{site.name}'; {remedy}")
-    for ahu, (then, now) in enumerate(zip(learned.devices, () if site.simulated else _devices(site), strict=False)):
+    for ahu, (then, now) in enumerate(zip(learned.devices, _devices(site), strict=False)):
         if then != now:
             raise InputError(f"{origin}: was learned with AHU {ahu + 1} at {then}, not at {now}; {remedy}")
     if not set(np.flatnonzero(commanded) + 1) <= set(learned.ahus):
@@ -71,9 +75,16 @@ def spans(numbers: tuple[int, ...]) -> str:
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
+def _is_simulated(site: Site, trace: Trace) -> bool:
+    """An imported log has no site of its own. A trace that has one, and was never live, comes from the twin."""
+    if not trace.site:
+        return site.simulated
+    return site_of(trace).simulated or not any(event.kind == "start" for event in trace.events)
+
+
 def _devices(site: Site) -> tuple[str, ...]:
     places: list[list[str]] = [[] for _ in range(site.ahus)]
-    for group in site.modbus.layout(site.ahus).groups:
+    for group in site.own_devices.layout(site.ahus).groups:
         for device in group.devices if group.profile.commands else ():
             places[device.ahu].append(str(device).lower().replace("localhost", "127.0.0.1"))
     return tuple(" and ".join(sorted(place)) for place in places)

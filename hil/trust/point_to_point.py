@@ -17,6 +17,7 @@ from coldaisle.hil.site import Site
 from coldaisle.hil.trust.findings import Finding
 from coldaisle.hil.trust.responses import Responses, responses
 from coldaisle.identify.groups import fill
+from coldaisle.mpc import LimitsConfig
 from coldaisle.traces import Source
 
 ROW_SECONDS = 30.0  # faster steps are averaged into rows this long
@@ -26,6 +27,7 @@ HOLDS = np.array([[2, 5], [5, 12]])  # rows for which each stays on one side, at
 GROWTH, MOST_GROWTH = 0.4, 2.5  # of the moves of a lever that is still unproven, at each look and in all
 SPARE_AIR = 0.02  # of full speed that a proven fan adds, so that hot air leaking in does not blur CAT
 RETURN_SECONDS = 900.0  # in which cooling that the guard added is given up again
+FAR_UNDER = 0.06  # of full scale between the commands that were found and the exploration range
 CLEAR = 4.0  # t-statistic of a response that is no accident
 NEARLY, FAR = 0.85, 0.6  # shares of another AHU's t-statistic above which the zone's own will do, and below which not
 
@@ -147,6 +149,21 @@ class PointToPoint:
         verdicts[zones], self._suspected[link, zones] = np.where(again, now, Verdict.SILENT), now
         doubted = best[elsewhere & ~beside & (before == best) & (verdicts[best] == Verdict.RIGHT)]
         verdicts[doubted] = Verdict.SILENT
+
+    def exploration_limits(self) -> LimitsConfig:
+        """The site's limits. An exploration range far above the commands that were found is moved down to them,
+        since it would over-pressurise or overcool the floor, and teach nothing about where the floor will run.
+        """
+        limits, moved = self._site.limits, {}
+        for name, found, lowest in zip(
+            ("fan", "valve"), self._found[:, self._ours], self._limits.lower[:, 0], strict=True
+        ):
+            low, high = getattr(limits, f"explore_{name}")
+            if np.median(found) < low - FAR_UNDER:
+                scale = float(np.median(found)) / (low + (high - low) / 3)
+                new = max(low * scale, float(lowest))
+                moved[f"explore_{name}"] = round(new, 2), round(new + (high - low) * max(scale, 0.5), 2)
+        return limits.model_copy(update=moved)
 
     @property
     def proven(self) -> np.ndarray:

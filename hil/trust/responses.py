@@ -14,7 +14,7 @@ SHARED = 0.4  # of a move, each time
 MEMORIES = (0.0, 0.5, 0.75, 0.9)  # tried as the weight of the past in a running mean that is taken off each series
 SAMPLED_ZONES = 16  # on which those three are chosen
 CHUNK = 32  # zones compared with the whole floor at a time
-COMMON_FROM = 6  # AHUs, from which the floor's mean stands in for disturbances that nothing measures
+COMMON_FROM = 6  # AHUs under test, from which the floor's mean stands in for disturbances that nothing measures
 
 Series = Float[np.ndarray, "row ahu"]
 
@@ -70,7 +70,7 @@ class _Regression:
         columns = [np.ones_like(held), np.broadcast_to(whiten.sum(1, keepdims=True), held.shape)]
         columns += [self._shared(felt @ (x - x[0]), shape.spread) for x in others]
         self._measured = len(columns)
-        if layout.ahus >= COMMON_FROM:
+        if self._weights.any(0).sum() >= COMMON_FROM:
             columns += [np.broadcast_to(x.mean(1, keepdims=True), x.shape) for x in (self._sensor, self._expected)]
         self._nuisance = np.stack(columns, axis=-1).swapaxes(0, 1)
 

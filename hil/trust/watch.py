@@ -7,16 +7,19 @@ from coldaisle.controllers.interface import OBSERVED
 from coldaisle.hil.custody import Status
 from coldaisle.hil.site import Site
 from coldaisle.hil.transitions import Transitions
-from coldaisle.hil.trust.agreement import ModelCheck, SupplyCheck
+from coldaisle.hil.trust.agreement import COLDER_THAN_SEEN, ModelCheck, SupplyCheck
 from coldaisle.hil.trust.directions import DirectionCheck
 from coldaisle.hil.trust.escalation import DP_NOISE, Escalation
 from coldaisle.hil.trust.findings import Finding
 from coldaisle.hil.trust.groups import GroupCheck
 from coldaisle.identify import Fit
-from coldaisle.identify.arx import COMMANDS, FAN, FLOOR_SIGNALS, LAT
+from coldaisle.identify.arx import CAT, COMMANDS, FLOOR_SIGNALS, LAT
 
 SETTLING_SECONDS = 90.0  # after a restart or a break, before an AHU is judged again
 CALM_SECONDS = 900.0  # after trouble near a zone, before the model is held to its usual accuracy there
+UPSET_SECONDS = (
+    480.0  # after a unit nearby was lost or hot, in which odd pressures and temperatures are no sign of a fault
+)
 LOST_SECONDS = 300.0
 LAGGING = 0.2  # of full scale between a command and its feedback
 
@@ -32,6 +35,7 @@ class Watch:
         self._model: ModelCheck | None = None
         self._shortfall = np.zeros(site.ahus)
         self._suspect = {name: np.zeros(site.ahus, bool) for name in ("dp", "cat", "lat")}
+        self._upset = np.full((2, site.ahus), np.inf)
         self._disturbed, self._troubled = np.full((2, site.ahus), np.inf)  # s ago
         self._shadowed: dict[int, str] = {}
         self._been_read: np.ndarray | bool = False
@@ -40,6 +44,7 @@ class Watch:
     def use(self, fit: Fit) -> None:
         """Hold the floor to this model from now on."""
         self._model = ModelCheck(self._site, fit.model, self._log)
+        self._supply.least = max(self._supply.least, float(fit.trusted.seen[0, CAT]) - COLDER_THAN_SEEN)
         if fit.provenance:
             self._shortfall = np.array(fit.provenance.cat_shortfall)
 
@@ -76,15 +81,23 @@ class Watch:
         position = np.array([feedback.get(name, frame[:1] * np.nan)[0] for name in ("fan", "valve")])
         lag = abs(position - frame[COMMANDS]) * settled
         self._alarms(status, gone, lag > LAGGING)
-        frame[FAN] = np.where(lag[0] > LAGGING / 4, position[0], frame[FAN])  # a stuck fan is no fault of DP's
-        found = self._directions(seen, settled)
+        frame[COMMANDS] = np.where(lag > LAGGING / 4, position, frame[COMMANDS])  # a stuck lever is no sensor's fault
+        # A fan that stops or starts moves the pressure aisles away, and hot servers draw more air at the same load.
+        upset = np.array([self._log.in_a_row("away", ~status.online) > 1, seen.cat_max >= targets.cat_limit + 1])
+        for _ in range(2):
+            upset = upset | layout.around(upset).any(1)
+        self._upset = np.where(upset, 0, self._upset + site.period)
+        steady_air, steady_heat = self._upset >= UPSET_SECONDS
+        found = self._directions(seen, settled, steady_air)
         if self._model:
             trouble = disturbed | ~status.online | gone.any(0) | (seen.cat_max >= targets.cat_limit)
             trouble |= seen.dp < targets.dp_limit - DP_NOISE
             self._troubled = np.where(trouble | layout.around(trouble).any(0), 0, self._troubled + site.period)
-            found += self._model(frame, settled, self._troubled >= CALM_SECONDS)
+            found += self._model(frame, settled & steady_air & steady_heat, self._troubled >= CALM_SECONDS)
         found += self._supply(seen, settled)
-        found += self._escalation(seen, source) * self._write  # in shadow no remedy has been tried
+        found += (
+            self._escalation(seen, source, self._been_ours & (self._disturbed < UPSET_SECONDS)) * self._write
+        )  # in shadow no remedy has been tried
         found = self._model.swaps(found) + found if self._model else found
         if not self._write:  # there is nothing to give up, so what would have been a reason is an alarm
             self._shadowed = {finding.ahu: finding.reason for finding in reversed(found)} | self._shadowed

@@ -34,8 +34,8 @@ def named(error):
         (fault("swap", "dp", [2, 5]), [2, 5], "DP follows the fan of AHU 5"),
         (fault("swap", "valve", [1, 4]), [1, 4], "their valve commands are swapped"),
         (fault("swap", "lat", [2, 6]), [2, 6], "their LAT sensors are swapped"),
-        (fault("swap", "lat", [2], other="eat"), [2], "under the air that it supplies"),
-        (fault("offset", "cat", [2], size=-3), [2], "under the air that it supplies"),
+        (fault("swap", "lat", [2], other="eat"), [2], "under the air or water that cools it"),
+        (fault("offset", "cat", [2], size=-3), [2], "under the air or water that cools it"),
         (fault("stuck", "fan", [1]), [1], "its fan is stuck or not connected"),
         (fault("stuck", "cat", [6]), [6], "its CAT sensors are stuck"),
         (STUCK, [4], "its valve is stuck or not connected"),
@@ -148,3 +148,16 @@ fallback = "hold"
         for _ in range(40):
             hall.step()
     assert max(row["cat"].max() for row in hall.shown) < 27
+
+
+@pytest.mark.parametrize("ahus", [[3], [1, 2], [1, 6]])
+def test_a_small_pilot_group_is_commissioned(tmp_path, ahus):
+    ran = wired.commission(floors.site(), 3, 1, tmp_path, access=WRITE._replace(ahus=ahus))
+    assert not ran.error and ran.result.control.kpis.in_band > 0.9
+
+
+@pytest.mark.parametrize("scenario", ["load = 0.25", "ewt = 10\n[pid]\nlat_offset = 14"])
+def test_exploration_moves_down_to_a_floor_that_needs_little_cooling(tmp_path, scenario):
+    ran = wired.commission(floors.site(f"[scenario]\n{scenario}"), 3, 1, tmp_path)
+    assert not ran.error and len(ran.logged("range")) == 1
+    assert np.max(ran.floor.dp) < 30 and np.min(ran.floor.cat) > 18

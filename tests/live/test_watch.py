@@ -34,7 +34,7 @@ def run(folder, trouble, hours=1.5, controller="mpc", **settings):
         (fault("swap", "cat", [1, 6], START), [1, 6], "CAT sensors are swapped"),
         (fault("swap", "cat", [3, 4], START), [3, 4], "CAT sensors are swapped"),
         (fault("swap", "dp", [2, 5], START), [2, 5], "swapped"),
-        (fault("swap", "valve", [2, 5], START), [5], "its LAT rose"),
+        (fault("swap", "valve", [2, 5], START), [2, 5], "its LAT rose"),
         (fault("drift", "cat", [4], START, size=-1.5), [4], "drifted or jumped"),
         (fault("offset", "cat", [4], START, size=-1.2), [4], "drifted or jumped"),
         (fault("offset", "dp", [4], START, size=12), [4], "drifted or jumped"),
@@ -136,3 +136,38 @@ def test_the_command_exits_1_with_its_result_and_leaves_nothing_remote(cli, tmp_
     assert hall.remote[-1].tolist() == [True, True, False, True, True, True]
     assert not hall.server.commands()[0].any()
     assert cli("monitor", "run.h5", "--json")["given_up"] == result["given_up"]
+
+
+EVERY = [1, 2, 3, 4, 5, 6]
+
+
+def temperatures(kind, ahus, start, size, signals=("cat", "lat", "eat", "ewt")):
+    return "".join(fault(kind, signal, ahus, start, size=size) for signal in signals)
+
+
+@pytest.mark.parametrize(
+    ("trouble", "ahus"),
+    [
+        (temperatures("scale", EVERY, 0, 0.1), EVERY),
+        (temperatures("scale", EVERY, 0, 0.5), EVERY),
+        (temperatures("scale", [3], 0, 0.1), [3]),
+        (temperatures("drift", [3], 600, -1.5), [3]),
+        (temperatures("drift", [3], 600, -1, ("cat", "lat")), [3]),
+        (temperatures("offset", [3], 0, -4, ("cat", "lat")), [3]),
+        (temperatures("offset", EVERY, START, -3, ("cat", "lat")), EVERY),
+        (fault("reverse", "valve", EVERY), EVERY),
+        (fault("stuck", "lat", [3], 600) + fault("reverse", "valve", [3], 900), [3]),
+        (fault("scale", "dp", EVERY, size=0.004), EVERY),
+    ],
+)
+def test_readings_that_agree_with_each_other_can_still_be_wrong(tmp_path, trouble, ahus):
+    ran = run(tmp_path, trouble, 3)
+    assert sorted(ahu for ahu, _ in ran.logged("given_up")) == ahus
+    assert ran.minutes_over.max() <= 15 and np.max(ran.floor.dp) < 30
+
+
+@pytest.mark.parametrize("ahu", [1, 3])
+@pytest.mark.parametrize("objective", ["", '[mpc]\nobjective = "economic"\n'])
+def test_a_fan_that_restarts_against_a_shut_valve_loses_no_unit(tmp_path, ahu, objective):
+    ran = run(tmp_path, objective + event("fan_trip", ahus=[ahu], end=4800), 2)
+    assert not ran.error
