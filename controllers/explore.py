@@ -33,6 +33,7 @@ class Minimum(Controller):
     """Slows every fan and shuts every valve as fast as allowed. It is for testing guards."""
 
     limits: Limits
+    kind: str = jax.tree.static(default="minimum")  # or JAX takes it for `RandomWalk`; see `Controller`
 
     def init(self, observation: Observation, key: Array) -> tuple[()]:
         return ()

@@ -121,7 +121,11 @@ class Info(NamedTuple):
 
 
 class Controller(Protocol):
-    """A pure controller, in the manner of optax. It is a pytree, so its numbers can change without recompiling."""
+    """A pure controller, in the manner of optax. It is a pytree, so its numbers can change without recompiling.
+
+    JAX compares registered dataclasses by their fields' structure and not by their class, so now and then it runs one
+    class's compiled program for another of the same structure. A static field with a value of its own prevents that.
+    """
 
     def init(self, observation: Observation, key: Array) -> Any:
         """The state in which to take over a floor."""

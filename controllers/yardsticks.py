@@ -25,6 +25,8 @@ RESET_REACH = np.array([[3.0], [4.0]], np.float32)  # Pa and K by which a reset 
 class CatPi(Pid):
     """Each fan holds its zone's DP, and each valve holds CAT itself. It saves what a warmer setpoint alone can."""
 
+    kind: str = jax.tree.static(default="cat-pi")  # or JAX takes it for `Pid`; see `Controller`
+
     @staticmethod
     def build(config: PidConfig, targets: Targets, limits: Limits, layout: Layout, period: float) -> "CatPi":
         valve = {"gain": config.cat_gain, "integral_time": config.cat_integral_time, "derivative_time": 0.0}

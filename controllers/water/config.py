@@ -72,6 +72,6 @@ class WaterConfig(Section):
         else:  # its own requests answer wide-open valves
             answers = self.trim, self.respond, MOST_REQUESTS * self.respond, self.ignored
             requests = top_valve * self.wide_open, targets.cat_limit - targets.cat_band
-            reset, tight = TrimAndRespond(*map(np.float32, (*answers, *requests))), np.inf
+            reset, tight = TrimAndRespond(*map(np.float32, (*answers, *requests))), np.inf  # type: ignore[arg-type]
         layer = self.stride / steps, targets.cat_limit, tight, EASING * limits.rate
         return WholePlant(inner, reset, limits, np.int32(steps), *map(np.float32, layer))

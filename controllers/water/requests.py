@@ -27,6 +27,7 @@ class TrimAndRespond:
     ignored: np.float32
     wide_open: np.float32
     warm: np.float32
+    kind: str = jax.tree.static(default="trim-and-respond")  # or JAX takes it for `Learned`; see `Controller`
 
     def init(self, seen: Observation) -> Bool[Array, " ahu"]:
         return jnp.zeros_like(seen.available)
