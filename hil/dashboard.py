@@ -15,6 +15,7 @@ from coldaisle.traces import Event, Source, Trace
 from coldaisle.traces.alarms import standing
 from coldaisle.traces.interventions import Interventions
 from coldaisle.traces.kpis import floor_power
+from coldaisle.traces.ledger import worst
 from coldaisle.traces.terminal import printable, stamp
 
 LABEL = 11  # columns left of the maps and trends
@@ -63,9 +64,9 @@ def summary(site: Site, trace: Trace) -> dict[str, np.ndarray]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # a row may be all NaN
         series = {
-            "hottest °C": np.nanmax(signals.get("cat_max", signals["cat"]), axis=1),
+            "hottest °C": np.nanmax(worst(signals, "cat"), axis=1),
             "mean °C": np.nanmean(signals["cat"], axis=1),
-            "lowest Pa": np.nanmin(signals.get("dp_min", signals["dp"]), axis=1),
+            "lowest Pa": np.nanmin(worst(signals, "dp"), axis=1),
         }
         if "fan_command" in signals and "valve_command" in signals:
             fans, water = floor_power(signals, site.costs)
@@ -125,11 +126,11 @@ class Dashboard:
         size = min(width // columns, 6)
 
         def rows(name: str, kinds: np.ndarray, looks: list[tuple[str, str]], values: np.ndarray | None) -> list[Text]:
-            worst = np.full((2, columns), -1)
+            gravest = np.full((2, columns), -1)
             for i in np.argsort(kinds, kind="stable"):
-                worst[end[i], aisle[i] // merged] = i
+                gravest[end[i], aisle[i] // merged] = i
             lines = [Text(f"{name} near".ljust(LABEL)), Text(f"{'':{len(name)}} far".ljust(LABEL))]
-            for line, cells in zip(lines, worst, strict=True):
+            for line, cells in zip(lines, gravest, strict=True):
                 for i in cells:
                     mark, style = looks[kinds[i]] if i >= 0 else CELLS[EMPTY]
                     shown = size >= 5 and values is not None and i >= 0 and not np.isnan(values[i])
@@ -140,11 +141,10 @@ class Dashboard:
             cases = [beyond, np.isnan(x), (x > target + band) & tracking, (x < target - band) & tracking]
             return np.select(cases, [BEYOND, UNKNOWN, ABOVE, BELOW], ON_TARGET)
 
-        # The economic objective has no targets, and holds the median of a zone's DP just above the limit.
+        # The economic objective has no targets.
         cat, dp, tracking = now["cat"], now["dp"], site.mpc.objective == "tracking"
-        lowest = now.get("dp_min", dp) if tracking else dp
-        warmth = judged(cat, targets.cat, targets.cat_band, now.get("cat_max", cat) >= targets.cat_limit)
-        pressure = judged(dp, targets.dp, targets.dp_band, lowest < targets.dp_limit)
+        warmth = judged(cat, targets.cat, targets.cat_band, worst(now, "cat") >= targets.cat_limit)
+        pressure = judged(dp, targets.dp, targets.dp_band, worst(now, "dp") < targets.dp_limit)
         gravity = np.argsort(list(STATES))[self._sources()]
         every = math.ceil(5 / size)
         axis = "".join(str(column * merged + 1).ljust(every * size) for column in range(0, columns, every))

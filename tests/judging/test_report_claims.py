@@ -14,6 +14,7 @@ from coldaisle.bench.report.compose import compose
 from coldaisle.bench.sweep import capacity, read_results
 from coldaisle.cli.views import kpi_table
 from coldaisle.hil import parse_site
+from coldaisle.hil.monitor import monitor
 from coldaisle.traces import Event, write_trace
 from coldaisle.traces.kpis import kpis
 
@@ -168,3 +169,12 @@ def test_the_terminal_compares_unequal_runs_by_the_hour_too():
     runs = {str(rows): kpis(floor(rows, fan_power=flat(4, rows)), site.targets, site.costs) for rows in (120, 360)}
     Console(width=100, file=(shown := io.StringIO())).print(kpi_table("", runs))
     assert re.search(r"Fans, kWh per hour +16.0 +16.0", shown.getvalue())
+
+
+def test_the_monitor_marks_one_low_sensor_on_an_economic_floor(tmp_path):
+    trace = floor(dp=flat(0.3), dp_min=flat(0.1), site=ECONOMIC)
+    trace.signals["dp_min"][-1, 0] = -0.2
+    write_trace(trace, tmp_path / "run.h5")
+    console = Console(force_terminal=True, color_system=None, width=80, height=24, file=io.StringIO())
+    monitor(tmp_path / "run.h5", console)
+    assert "!" in next(line for line in console.file.getvalue().splitlines() if "DP  near" in line)
