@@ -15,7 +15,7 @@ from coldaisle.hil.site import Site
 from coldaisle.hil.water import check_plant, with_water
 from coldaisle.identify import Fit
 from coldaisle.mpc import Solver
-from coldaisle.traces import RunError, TraceWriter
+from coldaisle.traces import Event, RunError, TraceWriter
 from coldaisle.traces.kpis import Kpis
 from coldaisle.twin import Twin
 
@@ -51,6 +51,8 @@ def simulate(
     driver = jax.device_put(with_water(site, make_controller(site, controller, model, solver, guard), controller))
     twin, tally = twin or site.build_twin(first_step=first_step), site.tally()
     with TraceWriter(out, site=site.text, seed=seed, force=force) as writer:
+        name = controller.strip() if isinstance(controller, str) else type(controller).__name__
+        writer.append(np.zeros(0), {}, [Event(site.epoch + site.period * first_step, "controller", -1, name)])
         floor = settled(twin, make_pid(site), seed, first_step)
         state, done = take_over(twin, driver, floor, seed), 0
         while done < steps:

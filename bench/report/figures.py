@@ -37,7 +37,8 @@ def aim_of(trace: Trace, site: Site | None) -> Aim:
     """The aim of the run's controller or, if the trace does not name that, the site's objective."""
     if site is None:
         return Aim(False, "The objective is not known.")
-    phase, targets, pid = (phase_of(trace) or "replay").strip().lower(), site.targets, site.pid
+    simulated = next((event.message for event in trace.events if event.kind == "controller"), None)
+    phase, targets, pid = (simulated or phase_of(trace) or "replay").strip().lower(), site.targets, site.pid
     whose = "The site's objective is" if phase == "replay" else "The objective was"
     if phase in WITHOUT_TARGETS:
         return Aim(False, f"{whose} {WITHOUT_TARGETS[phase]}.")

@@ -121,7 +121,7 @@ def latency_section(runs: Runs) -> Section:
 
 def event_section(runs: Runs) -> Section:
     """What happened, in order. Of a long log it shows the start, and counts the rest."""
-    events = [(run, event) for run, trace in runs.items() for event in trace.events]
+    events = [(run, event) for run, trace in runs.items() for event in trace.events if event.kind != "controller"]
     rows = [
         [run, stamp(e.time), e.kind, e.ahu + 1 if e.ahu >= 0 else "all", e.message] for run, e in events[:MOST_ROWS]
     ]

@@ -178,3 +178,10 @@ def test_the_monitor_marks_one_low_sensor_on_an_economic_floor(tmp_path):
     console = Console(force_terminal=True, color_system=None, width=80, height=24, file=io.StringIO())
     monitor(tmp_path / "run.h5", console)
     assert "!" in next(line for line in console.file.getvalue().splitlines() if "DP  near" in line)
+
+
+def test_a_simulation_is_headed_by_its_own_controllers_aim(cli):
+    Path("site.toml").write_text("[layout]\naisles = 3")
+    cli("simulate", "site.toml", "--controller", "pid", "--hours", 0.5, "--out", "pid.h5")
+    assert "Events" not in cli("report", "pid.h5", "--out", "pid.html", "--json")["sections"]
+    assert "Cooling's cost" in tiles(Read("pid.html")) and "no CAT target" in Path("pid.html").read_text("utf-8")
