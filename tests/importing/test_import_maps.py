@@ -36,8 +36,16 @@ crah1_cold_aisle_c = { signal = "cat", ahu = 1, unit = "°F" }
 def test_a_map_makes_a_floor_with_medians_of_sensor_groups(load):
     trace = load(LOG, map=MAP)
     assert_allclose(trace.signals["cat"], [[22, 20, NAN], [21, 20, NAN], [NAN] * 3])
+    assert_allclose(trace.signals["cat_max"][1], [22, 20, NAN])
     assert_allclose(trace.signals["ewt"], [[12] * 3, [13] * 3, [NAN] * 3])
-    assert trace.units == {"cat": "°C", "supply": "°C", "crah2_fan_cmd": "1", "ewt": "°C", "say_hi": ""}
+    assert trace.units == {
+        "cat": "°C",
+        "cat_max": "°C",
+        "supply": "°C",
+        "crah2_fan_cmd": "1",
+        "ewt": "°C",
+        "say_hi": "",
+    }
     assert "CRAH1 Cold Aisle B" in trace.sources["cat"]
 
 

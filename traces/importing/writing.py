@@ -15,6 +15,7 @@ from coldaisle.traces.importing.resample import Resampler
 from coldaisle.traces.importing.sampling import Profile, profile
 from coldaisle.traces.importing.series import Series
 from coldaisle.traces.importing.signals import Assignment, group_median
+from coldaisle.traces.ledger import WORST
 from coldaisle.traces.store import TraceWriter
 from coldaisle.traces.trace import FLOOR_UNITS
 
@@ -54,17 +55,23 @@ class SignalWriter:
             signal: "; ".join(dict.fromkeys(item.point.source for group in groups.values() for item in group))
             for signal, groups in self._groups.items()
         }
+        grouped = [signal for signal in WORST if any(len(x) > 1 for x in self._groups.get(signal, {}).values())]
+        extremes = {signal: WORST[signal] for signal in grouped if WORST[signal] not in self._groups}
         with TraceWriter(path, units=self._units, sources=sources) as writer, ThreadPoolExecutor(1) as background:
             # One column is written while the next is worked out.
             written = background.submit(writer.append, self.time, {})
             for signal, groups in self._groups.items():
                 for ahu, group in groups.items():
-                    values = group_median([self._column(item) for item in group])
+                    columns = [self._column(item) for item in group]
+                    found = {signal: group_median(columns)}
+                    if signal in extremes:
+                        self._units[extremes[signal]] = FLOOR_UNITS[signal]
+                        found[extremes[signal]] = (np.fmax if signal == "cat" else np.fmin).reduce(columns)
                     if ahu or group[0].entry.signal or self._reports[group[0].point.source].readings:
-                        written.result()
-                        written = background.submit(
-                            writer.fill, signal, values, ahu - 1 if ahu else None, group[0].width
-                        )
+                        for name, values in found.items():
+                            written.result()
+                            place = ahu - 1 if ahu else None
+                            written = background.submit(writer.fill, name, values, place, group[0].width)
                 for point in {id(item): item.point for group in groups.values() for item in group}.values():
                     point.release()
                 advance(1 / len(self._groups))
