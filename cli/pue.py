@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -14,6 +15,7 @@ from coldaisle.cli.common import Force, Json, emit, fail, progress, table
 
 if TYPE_CHECKING:
     from coldaisle.bench.pue.summaries import Summary
+    from coldaisle.bench.report import Page
     from coldaisle.identify.pue import Samples
     from coldaisle.traces import Trace
 
@@ -74,7 +76,7 @@ def fit(
     if report:
         from coldaisle.bench.pue.pages import fit_page
 
-        fit_page(scored, pue.predict(scored.model, pue.divide(samples, split, seed)[1])).write(report, force=force)
+        _write(fit_page(scored, pue.predict(scored.model, pue.divide(samples, split, seed)[1])), log, report, force)
     about = {"target": samples.columns.target, "inputs": samples.columns.inputs, "preset": preset, "refit": refit}
     result = scored.score._asdict() | about | {"warnings": scored.warnings, "device": used}
     _show(as_json, result, summaries.of_fit(scored), samples, out=out, report=report)
@@ -103,7 +105,7 @@ def predict(
 
     claim_all([out, report], force, [file, model])
     fitted = pue.read_pue_model(model).model
-    samples = pue.gather(_read(file, timezone, period), fitted.columns, need_target=False)
+    samples = pue.gather(log := _read(file, timezone, period), fitted.columns, need_target=False)
     with progress("Predicting", None):
         forecast = pue.predict(fitted, samples, level)
     if out:
@@ -111,7 +113,7 @@ def predict(
     if report:
         from coldaisle.bench.pue.pages import forecast_page
 
-        forecast_page(forecast).write(report, force=force)
+        _write(forecast_page(forecast), log, report, force)
     _show(as_json, forecast.figures(), summaries.of_forecast(forecast), samples, out=out, report=report)
 
 
@@ -160,13 +162,13 @@ def check(
 
     claim_all([report], force, [file, model])
     fitted = pue.read_pue_model(model).model
-    samples = pue.gather(_read(file, timezone, period), fitted.columns)
+    samples = pue.gather(log := _read(file, timezone, period), fitted.columns)
     with progress("Checking", None):
         found = pue.check(fitted, samples, None if window is None else 3600 * window, false_alarms)
     if report:
         from coldaisle.bench.pue.pages import check_page
 
-        check_page(found, pue.predict(fitted, samples)).write(report, force=force)
+        _write(check_page(found, pue.predict(fitted, samples)), log, report, force)
     result = {
         "periods": [period._asdict() for period in found.periods],
         "windows": len(found.starts),
@@ -219,7 +221,7 @@ def optimize(
     if report:
         from coldaisle.bench.pue.pages import advice_page
 
-        advice_page(advice).write(report, force=force)
+        _write(advice_page(advice), log, report, force)
     _show(as_json, advice.figures(), summaries.of_advice(advice), samples, out=out, report=report)
 
 
@@ -249,6 +251,12 @@ def _read(file: Path, timezone: str | None, period: float | None) -> "Trace":
         if set(re.findall(r"--[a-z-]+", str(error))) - {"--timezone", "--period"}:
             fail(f"{error}. Do so with `coldaisle import`, and give its trace here")
         raise
+
+
+def _write(page: "Page", log: "Trace", report: Path, force: bool) -> None:
+    from coldaisle.bench.report import basis
+
+    replace(page, basis=[basis.of_trace(log)]).write(report, force=force)
 
 
 def _show(

@@ -36,7 +36,8 @@ def curves_page(model: PueModel, curves: list[Curve]) -> Page:
     ranking = Plot("Usual effect", charts.bars({curve.input: curve.importance for curve in curves}, target), wide=True)
     reading = "All curves share one scale. Equal numbers of training rows lie between each dot and the next."
     sections = [_section(summaries.of_curves(model, curves), None, ranking), Section("Curves", [reading, *plots])]
-    return Page("PUE sensitivity", f"{model.columns.target}, by the {model.preset} model", sections)
+    basis = "Predicted by a model, whose file does not say whether its log was simulated or measured."
+    return Page("PUE sensitivity", f"{model.columns.target}, by the {model.preset} model", sections, [basis])
 
 
 def check_page(check: Check, forecast: Forecast) -> Page:

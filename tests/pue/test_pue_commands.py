@@ -26,6 +26,7 @@ def test_fit_reads_a_table_and_writes_a_model_and_a_page(cli, folder, brief):
     result = cli(*arguments, "--refit", "--json")
     assert result["mae"] < result["ridge_mae"] < result["mean_mae"] and result["test_rows"] == 72
     assert "Ridge regression" in Path("fit.html").read_text(encoding="utf-8")
+    assert "Measured, if its source was" in Path("fit.html").read_text(encoding="utf-8")
     assert cli("pue", "predict", "log.csv", "--model", "new.h5", "--json")["out_of_range"] == {}
     assert "already exists" in cli(*arguments, status=2)
 
