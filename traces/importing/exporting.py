@@ -12,6 +12,7 @@ import pyarrow.csv
 from coldaisle.traces.errors import InputError
 from coldaisle.traces.files import claim, replacing
 from coldaisle.traces.importing.cells import is_unit, tidy
+from coldaisle.traces.spreadsheets import as_text
 from coldaisle.traces.store import open_trace
 from coldaisle.traces.trace import Trace
 
@@ -57,8 +58,7 @@ def _append(scratch: Path, out: str | Path, data: bytes) -> None:
 def _headers(trace: Trace, name: str) -> list[str]:
     unit = tidy(str(trace.units.get(name, "")))
     suffix = " (fraction)" if unit == "1" else f" ({unit})" if is_unit(unit) else f" [{unit}]" if unit else ""
-    title = tidy(name)
-    title = "'" + title if title.startswith(("=", "+", "-", "@")) else title  # or a spreadsheet would run it
+    title = as_text(tidy(name))
     shape = trace.signals[name].shape
     if len(shape) == 1:
         return [title + suffix]
