@@ -29,6 +29,7 @@ PLAUSIBLE = {
     "pressure": (31_000, 120_000),
 }
 EPW_FIELDS = {"dry_bulb": 6, "dew_point": 7, "relative_humidity": 8, "pressure": 9}
+EPW_MISSING = (99.9, 9.99, 999, 9999, 99999, 999999, 99)  # 9.99 is a humidity of 999 %
 # Patterns for a table's signals, best first. A signal that one quantity has taken is not offered to the next.
 NAMES = {
     "dew_point": ["dew|^td$|^dwpt$"],
@@ -138,6 +139,15 @@ def _epw(path: Path) -> tuple[np.ndarray, dict[str, np.ndarray], float, float]:
         raise InputError(f"{path}: line {numbers[np.argmax(wrong)]} is out of order; hours must run from 1 to 24")
     columns = dict(zip(EPW_FIELDS, values, strict=True))
     columns["relative_humidity"] /= 100
+    if _plausible(100 * columns["pressure"], "pressure").mean() > 0.5:  # some converters write millibars
+        columns["pressure"] *= 100 ** _plausible(100 * columns["pressure"], "pressure")
+    for name, column in columns.items():
+        odd = ~_plausible(column, name) & ~np.isnan(column) & ~np.isin(column, EPW_MISSING)
+        if odd.mean() > 0.01:
+            raise InputError(
+                f"{path}: line {numbers[odd.argmax()]} has an impossible {_words(name)}, as have {odd.mean():.0%} of "
+                "its lines; an EPW file gives °C, % and Pa"
+            )
     hours = hour[0] - 1 + np.arange(1, len(hour) + 1) / per_hour  # a record is stamped at its hour's end
     try:
         midnight = _first_midnight(year, month, day)

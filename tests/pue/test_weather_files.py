@@ -155,3 +155,15 @@ def test_a_simulation_and_a_sweep_begin_at_the_weathers_own_hour(cli, tmp_path):
     Path("sweep.toml").write_text('site = "site.toml"\nhours = 4\ncontroller = "pid"')
     cli("sweep", "sweep.toml", "--out=w.h5")
     assert read_results("w.h5").kpis["cost"][0] == pytest.approx(alone["cost"], rel=0.02)
+
+
+def test_an_epw_pressure_is_converted_from_millibars_or_refused(tmp_path):
+    def written(pressure):
+        path = tmp_path / f"{pressure}.epw"
+        records = "".join(f"2020,7,1,{hour},0,?,30,2,20,{pressure}\n" for hour in range(1, 25))
+        path.write_text(f"DATA PERIODS,1,1,Data,Sunday,7/1,7/1\n{records}")
+        return path
+
+    assert set(read_weather(written(820)).pressure) == {82_000}
+    with pytest.raises(InputError, match="line 2 has an impossible pressure"):
+        read_weather(written(24.2))
