@@ -11,6 +11,7 @@ from coldaisle.traces.units import Conversion, conversion
 
 _DTYPES = {None: ">u2", "int16": ">i2", "uint16": ">u2", "int32": ">i4", "uint32": ">u4", "float32": ">f4"}
 _WATER_SPAN = (1.0, 45.0)  # °C
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _SLACK = 1e-7  # counts: a limit that is a whole count but for round-off is that count
 
 
@@ -46,12 +47,16 @@ def encode_reading(point: Point, values: np.ndarray) -> np.ndarray:
     """Words as a sensor would give them: saturated, and the sentinel for NaN (0 if the point has none)."""
     raw = np.clip(_to_raw(point, values), *_limits(point))
     sentinels = _sentinels(point)
-    if point.type == "float32":
-        return _pack(point, np.where(np.isnan(raw), sentinels[0] if sentinels else np.nan, raw))
-    raw = np.rint(raw)
-    for sentinel in sorted(sentinels, key=abs, reverse=True):  # a true reading must not look like a failure
-        raw = np.where(raw == sentinel, sentinel + (-1 if sentinel > 0 else 1), raw)
-    return _pack(point, np.where(np.isnan(raw), sentinels[0] if sentinels else 0, raw))
+    is_float = point.type == "float32"
+    raw = raw.astype(np.float32) if is_float else np.rint(raw)
+    for sentinel in sentinels:  # a true reading must not look like a failure
+        inward, beside = -1 if sentinel > 0 else 1, sentinel
+        while beside in sentinels:
+            beside = (
+                float(np.nextafter(np.float32(beside), np.float32(inward * np.inf))) if is_float else beside + inward
+            )
+        raw = np.where(raw == sentinel, beside, raw)
+    return _pack(point, np.where(np.isnan(raw), sentinels[0] if sentinels else np.nan if is_float else 0, raw))
 
 
 def encode_command(
@@ -59,7 +64,7 @@ def encode_command(
 ) -> np.ndarray:
     """The words nearest to finite `values` that lie within [lower, upper] and in the point's `command_span`.
 
-    A window too narrow to hold any word gets the nearest word.
+    A window too narrow to hold any word gets the nearest word in the span.
     """
     least, most = command_span(point)
     ends = _to_raw(point, np.clip(lower, least, most)), _to_raw(point, np.clip(upper, least, most))
@@ -72,7 +77,9 @@ def encode_command(
         return _pack(point, np.where((low <= moved) & (moved <= high), moved, nearest))
     first, last = np.ceil(low / point.step - _SLACK), np.floor(high / point.step + _SLACK)
     nearest = np.rint(wanted / point.step)
-    raw = np.where(first <= last, np.clip(nearest, first, last), nearest) * point.step
+    bottom, top = np.sort(_to_raw(point, [least, most])) / point.step
+    in_span = np.clip(nearest, np.ceil(bottom - _SLACK), np.floor(top + _SLACK))
+    raw = np.where(first <= last, np.clip(nearest, first, last), in_span) * point.step
     return _pack(point, np.clip(raw, *_limits(point)))
 
 
@@ -107,7 +114,7 @@ def _to_raw(point: Point, values: ArrayLike) -> np.ndarray:
 
 def _limits(point: Point) -> tuple[float, float]:
     if point.type == "float32":
-        return -3.4e38, 3.4e38
+        return -_LARGEST_FLOAT, _LARGEST_FLOAT
     size = 1 << (16 * point.width)
     return (-size // 2, size // 2 - 1) if point.type in ("int16", "int32") else (0, size - 1)
 
