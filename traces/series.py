@@ -18,7 +18,7 @@ from coldaisle.traces.zones import named_zone
 
 DAY = 86400.0
 MAX_VALUES = 20_000_000
-IMPORT_KEYS = ("timezone", "period", "date_order", "decimal", "encoding", "sheet", "time_column", "time_unit")
+IMPORT_KEYS = ("timezone", "period", "date_order", "decimal", "encoding", "sheet", "time_column", "time_unit", "year")
 
 
 def _known_zone(name: str) -> str:
@@ -55,6 +55,7 @@ class SeriesFile(Section):
     sheet: str | None = None
     time_column: str | None = None
     time_unit: str | None = None
+    year: int | None = None
     _folder: Path | None = PrivateAttr(None)
 
     def model_post_init(self, context: Any) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from coldaisle.traces import InputError
 from coldaisle.traces.series import SeriesFile
 from coldaisle.traces.tariffs import rate_at
 
@@ -89,3 +90,13 @@ def test_one_stray_number_does_not_blank_on_and_off(load):
     trace = load("Time,Fan\n0,On\n1,Off\n2,45\n3,On\n")
     assert_array_equal(trace.signals["fan"], [1, 0, np.nan, 1])
     assert "such as 45 in row 4" in load.notes
+
+
+def test_a_series_without_years_takes_the_key_year(tmp_path):
+    path = tmp_path / "load.csv"
+    path.write_text("time,load\n" + "".join(f"03/25 {hour:02}:00,{hour}\n" for hour in range(6)))
+    with pytest.raises(InputError, match="like the key year 2024"):
+        SeriesFile(file=str(path)).read()
+    series = SeriesFile(file=str(path), year=2021).read()
+    assert series.start == np.datetime64("2021-03-25", "s").astype(float)
+    assert series.values[:, 0].tolist() == list(range(6))
