@@ -1,6 +1,7 @@
 """The one real-time loop: read, screen, decide, write, record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
@@ -127,7 +128,9 @@ class Runner:
         """Run for `steps` ticks of the clock, recording to `out`; or `until` that is true, or no AHU is left."""
         site, clock = self._site, self._clock
         tally, missed, done = site.tally(), 0, 0
-        with TraceWriter(out, site=site.text, seed=seed, force=force) as writer:
+        with _recording(out):
+            writer = TraceWriter(out, site=site.text, seed=seed, force=force)
+        with writer:
             self._events.log("start", f"{phase}, {'writing' if self._write else 'in shadow'}")
             self._events.repeat_alarms()
             try:
@@ -229,8 +232,15 @@ class Runner:
         return bad
 
 
-def _record(writer: TraceWriter, time: np.ndarray, rows: dict[str, np.ndarray], events: list[Event]) -> None:
+@contextmanager
+def _recording(path: str | Path) -> Iterator[None]:
     try:
-        writer.append(time, rows, events)
+        yield
     except OSError as error:
-        raise Stopped(f"{writer.path}: cannot record ({error.strerror}); free some space and start again") from None
+        remedy = "free some space, or raise the quota or the limit on file size, and start again"
+        raise Stopped(f"{path}: cannot record ({error.strerror}); {remedy}") from None
+
+
+def _record(writer: TraceWriter, time: np.ndarray, rows: dict[str, np.ndarray], events: list[Event]) -> None:
+    with _recording(writer.path):
+        writer.append(time, rows, events)

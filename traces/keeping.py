@@ -1,7 +1,8 @@
-"""Keeps a file that is still being written: syncs it to disk, and saves it again if it is deleted."""
+"""Keeps a file that is being written: reserves its room, syncs it to disk, and saves it again if it is deleted."""
 
 import os
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
@@ -25,9 +26,24 @@ class Keeper:
         self._size: int | None = os.fstat(self._file.fileno()).st_size
         self._sync, self._synced = self._disk.submit(sync_folder, path.parent), -SYNC_SECONDS
 
-    def writing(self) -> None:
-        """The file's size is about to change."""
-        self._size = None
+    def reserve(self, size: int) -> None:
+        """Lengthen the file to `size` bytes of real disk space, for a write that is to follow.
+
+        A full disk, a quota or a limit on file size raises `OSError` here, and so not in the middle of that write.
+        """
+        self._size, end = None, self._file.seek(0, os.SEEK_END)
+        try:
+            if sys.platform != "linux":
+                while end < size:
+                    end += self._file.write(bytes(min(size - end, 1 << 20)))
+            elif end < size:
+                os.posix_fallocate(self._file.fileno(), end, size - end)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.path)) from None
+
+    def trim(self, size: int) -> None:
+        """Give back what was reserved beyond `size` bytes."""
+        self._size = self._file.truncate(size)
 
     def wrote(self) -> None:
         """All that was written has been flushed. Raises `OSError` if the disk failed at the last sync."""

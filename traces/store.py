@@ -1,7 +1,7 @@
 """Traces on disk, in HDF5. docs/formats.md gives the layout."""
 
 import logging
-import shutil
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -18,8 +18,12 @@ from coldaisle.traces.stored import stored_trace
 from coldaisle.traces.trace import FLOOR_UNITS, Event, Trace
 
 MAX_BYTES_IN_MEMORY = 8_000_000_000
-RESERVE_BYTES = 8_000_000
-CHUNK_VALUES = 4096
+CHUNK_VALUES, EVENT_CHUNK = 4096, 32
+# Upper bounds on what HDF5 adds to the data, in bytes.
+HEADER_BYTES = 1000  # for a new dataset
+CHUNK_INDEX_BYTES, SPLIT_INDEX_BYTES = 128, 5300  # for each new chunk, and for each dataset that gets any
+LEAST_SLACK, MOST_SLACK = 24_000, 1_000_000  # for each write
+LAST_EVENT_BYTES = 16_000  # rows leave this much, for the event that says why they ended
 # Fixed-length text keeps events out of HDF5's global heap, which a crash can leave half written.
 EVENT = np.dtype([("time", "f8"), ("kind", "S24"), ("ahu", "i4"), ("message", "S240")])
 _warn = logging.getLogger(__name__).warning
@@ -30,6 +34,9 @@ class TraceWriter:
 
     A trace that is deleted meanwhile is saved again, whole, with an event that says so. If another file has taken
     its name it is saved beside that, and `close` raises `RunError`, since the trace is not where it was asked for.
+
+    HDF5 does not survive a failed write, so each write's room is reserved in the file first. Where there is none,
+    `OSError` is raised and the file is still whole.
     """
 
     def __init__(
@@ -45,32 +52,46 @@ class TraceWriter:
         self.path = claim(path, force)
         self._units, self._sources = units, sources or {}
         self.path.unlink(missing_ok=True)  # a monitor may still hold the old file open
-        self._file = create_hdf5(self.path, "trace")
+        self.path.touch()
+        self._keeper = Keeper(self.path)
+        self._asked_for = self._keeper.path
+        room = LEAST_SLACK + len(site.encode())
+        try:
+            self._keeper.reserve(room)
+        except OSError:
+            self._keeper.close()
+            self.path.unlink()
+            raise
+        self._file = create_hdf5(self.path, "trace")  # this empties the file
+        self._keeper.reserve(room)
         self._file.attrs.update(site=site, seed=seed)
-        _growing(self._file, "time", np.zeros(0)).attrs["units"] = "s since 1970-01-01 UTC"
-        self._file.create_dataset("events", (0,), EVENT, maxshape=(None,), chunks=(32,))
+        self._time_chunks, self._chunks = _Chunks(np.zeros(0)), dict[str, _Chunks]()
+        self._time_chunks.create(self._file, "time").attrs["units"] = "s since 1970-01-01 UTC"
+        self._file.create_dataset("events", (0,), EVENT, maxshape=(None,), chunks=(EVENT_CHUNK,))
         self._file.create_group("signals", track_order=True)
         self._signals: dict[str, h5py.Dataset] = {}
         self._find_datasets()
-        self._file.flush()
-        self._keeper = Keeper(self.path)
-        self._asked_for = self._keeper.path
+        self._trim()
 
     def _find_datasets(self) -> None:
         self._time, self._events, self._group = (self._file[name] for name in ("time", "events", "signals"))
         self._signals = {name: self._group[name] for name in self._signals}
 
     def append(self, time: np.ndarray, signals: Mapping[str, np.ndarray], events: Iterable[Event] = ()) -> None:
-        """Add rows. A signal keeps the float type of its first rows, and is NaN in rows that do not give it.
-
-        Raises `OSError`, with the file still whole, when the disk is about to fill.
-        """
+        """Add rows. A signal keeps the float type of its first rows, and is NaN in rows that do not give it."""
         self._rescue(time)
-        self._check_room(sum(x.nbytes for x in signals.values()))
-        self._keeper.writing()
-        start, stop = len(self._time), len(self._time) + len(time)
-        for name in [name for name in signals if name not in self._signals]:
-            self._signals[name] = self._described(name, _growing(self._group, name, signals[name]))
+        events, start = list(events), len(self._time)
+        stop = start + len(time)
+        new = {name: x for name, x in signals.items() if name not in self._signals}
+        self._chunks |= {name: _Chunks(x) for name, x in new.items()}
+        written = [self._time_chunks, *(self._chunks[name] for name in signals)] if stop > start else []
+        room = sum(chunks.room(start, stop) for chunks in written) + (LAST_EVENT_BYTES if written else 0)
+        room += HEADER_BYTES * len(new)
+        self._reserve(room + _room(math.ceil(len(events) / EVENT_CHUNK), EVENT_CHUNK * EVENT.itemsize))
+        for chunks in written:
+            chunks.end = stop
+        for name in new:
+            self._signals[name] = self._described(name, self._chunks[name].create(self._group, name))
         for name, dataset in self._signals.items():
             dataset.resize(stop, axis=0)
             if name in signals:
@@ -99,6 +120,7 @@ class TraceWriter:
             self.path = self._keeper.path
             news = f"the trace was replaced by another file, and has been saved again whole as {self.path.name}"
         _warn("warning: %s: %s", former, news)
+        self._reserve(_room(1, EVENT_CHUNK * EVENT.itemsize))
         self._log([Event(float([*coming[:1], *self._time[-1:], 0][0]), "trace", -1, news)])
 
     def fill(self, name: str, values: np.ndarray, ahu: int | None = None, ahus: int = 0) -> None:
@@ -106,8 +128,7 @@ class TraceWriter:
 
         This is for writers that have one signal in memory at a time. Columns that are never filled are NaN.
         """
-        self._check_room(values.nbytes)
-        self._keeper.writing()
+        self._reserve(_room(values.size // CHUNK_VALUES + 1, CHUNK_VALUES * 8))
         if ahu is None:
             self._described(name, self._group.create_dataset(name, data=values))
             return
@@ -119,12 +140,16 @@ class TraceWriter:
     def annotate(self, name: str, key: str, text: str) -> None:
         """Give a signal that has been stored one more attribute."""
         if name in self._group:
-            self._keeper.writing()
+            self._reserve(len(text.encode()))
             self._group[name].attrs[key] = text
 
-    def _check_room(self, size: int) -> None:
-        if shutil.disk_usage(self._keeper.path.parent).free < RESERVE_BYTES + size:
-            raise OSError(28, "the disk is full", str(self.path))
+    def _reserve(self, size: int) -> None:
+        used = self._file.id.get_filesize()  # as HDF5 sees it, so without what is reserved
+        self._keeper.reserve(used + size + min(LEAST_SLACK + used // 16, MOST_SLACK))  # its heaps grow with the file
+
+    def _trim(self) -> None:
+        self._file.flush()
+        self._keeper.trim(self._file.id.get_filesize())
 
     def _described(self, name: str, dataset: h5py.Dataset) -> h5py.Dataset:
         dataset.attrs["units"] = self._units.get(name, "")
@@ -139,6 +164,7 @@ class TraceWriter:
         with closing(self._keeper):
             try:
                 self._rescue(np.zeros(0))
+                self._trim()
             finally:
                 self._file.close()
         if self._keeper.path != self._asked_for:
@@ -157,13 +183,29 @@ class TraceWriter:
                 _warn("warning: %s", fault)
 
 
-def _growing(group: h5py.Group, name: str, like: np.ndarray) -> h5py.Dataset:
-    width = like.shape[1:]
-    rows = max(16, CHUNK_VALUES // int(np.prod(width)))
-    dtype = np.float64 if like.dtype == np.float64 else np.float32
-    return group.create_dataset(
-        name, (0, *width), dtype, maxshape=(None, *width), chunks=(rows, *width), fillvalue=np.nan
-    )
+class _Chunks:
+    """How a dataset that grows by rows `like` these is stored."""
+
+    def __init__(self, like: np.ndarray) -> None:
+        self._width, self._dtype = like.shape[1:], np.dtype(np.float64 if like.dtype == np.float64 else np.float32)
+        self._rows = max(16, CHUNK_VALUES // math.prod(self._width))
+        self.end = 0  # the row after the last that was written
+
+    def create(self, group: h5py.Group, name: str) -> h5py.Dataset:
+        width = self._width
+        return group.create_dataset(
+            name, (0, *width), self._dtype, maxshape=(None, *width), chunks=(self._rows, *width), fillvalue=np.nan
+        )
+
+    def room(self, start: int, stop: int) -> int:
+        """The most bytes by which these rows lengthen the file. A chunk takes all its room when first written."""
+        first = max(start // self._rows, math.ceil(self.end / self._rows))
+        return _room(math.ceil(stop / self._rows) - first, self._rows * math.prod(self._width) * self._dtype.itemsize)
+
+
+def _room(chunks: int, chunk_bytes: int) -> int:
+    """The most bytes by which a dataset's new chunks lengthen the file."""
+    return chunks * (chunk_bytes + CHUNK_INDEX_BYTES) + SPLIT_INDEX_BYTES if chunks else 0
 
 
 def _extend(dataset: h5py.Dataset, rows: np.ndarray) -> None:

@@ -1,6 +1,5 @@
+import errno
 import os
-import shutil
-from collections import namedtuple
 from pathlib import Path
 
 import floors
@@ -12,6 +11,7 @@ from pymodbus.client import ModbusTcpClient
 from coldaisle import hil
 from coldaisle.hil.interlock import Interlock
 from coldaisle.traces import InputError, RunError, Source, read_trace
+from coldaisle.traces.keeping import Keeper
 
 SOAK_CYCLES = int(os.environ.get("COLDAISLE_SOAK_CYCLES", 240))
 
@@ -199,11 +199,14 @@ def test_an_error_hands_control_back(tmp_path):
 
 
 def test_a_full_disk_ends_the_run_loudly_and_safely(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
     def fill_disk(step):
         if step.progress >= 0.5:
-            monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(1000))
+            monkeypatch.setattr(Keeper, "reserve", full)
 
-    with serving(floors.site()) as hall, pytest.raises(RunError, match=r"run\.h5: cannot record \(the disk is full\)"):
+    with serving(floors.site()) as hall, pytest.raises(RunError, match=r"run\.h5: cannot record \(No space left"):
         run(hall, tmp_path, 10, watch=fill_disk)
     assert not hall.server.commands()[0].any()
     assert len(read_trace(tmp_path / "run.h5").time) == 5
