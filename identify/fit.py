@@ -56,7 +56,7 @@ class Fit(NamedTuple):
         return self.envelope or Envelope.of_score(self.model, self.held_out)
 
 
-def floor_predictors(present: Sequence[bool]) -> np.ndarray:
+def floor_predictors(present: Sequence[bool], most_hops: int = 2) -> np.ndarray:
     """The channels behind each state, given which signals the floor has. Without LAT, the valve acts on CAT."""
     has = dict(zip(FLOOR_SIGNALS, present, strict=True))
     table = np.full((len(REACH), 8), -1, np.int32)
@@ -65,7 +65,7 @@ def floor_predictors(present: Sequence[bool]) -> np.ndarray:
         used = [
             hop * len(FLOOR_SIGNALS) + FLOOR_SIGNALS.index(name)
             for name, hops in reach.items()
-            for hop in range(hops + 1)
+            for hop in range(min(hops, most_hops) + 1)
             if has[name] and has[state]
         ]
         row[: len(used)] = used
@@ -73,11 +73,11 @@ def floor_predictors(present: Sequence[bool]) -> np.ndarray:
 
 
 def floor_problem(
-    trace: Trace, layout: Layout, period: float, lags: int = LAGS, where: dict[str, float] | None = None
+    trace: Trace, layout: Layout, period: float, lags: int = LAGS, where: dict[str, float] | None = None, hops: int = 2
 ) -> LeastSquares:
     """The least-squares problem of a floor, with no examples in it yet."""
     recording = Recording.of_floor(trace, layout, period, where or {})
-    predictors = floor_predictors([column is not None for column in recording.columns])
+    predictors = floor_predictors([column is not None for column in recording.columns], hops)
     return LeastSquares(recording, FLOOR_SIGNALS, predictors, lags)
 
 
@@ -88,10 +88,13 @@ def no_change_model(layout: Layout, period: float) -> Arx:
 
 
 def fit_floor(
-    trace: Trace, layout: Layout, period: float, lags: int = LAGS, where: dict[str, float] | None = None
+    trace: Trace, layout: Layout, period: float, lags: int = LAGS, where: dict[str, float] | None = None, hops: int = 2
 ) -> Fit:
-    """Fit the neighbourhood ARX. `where` keeps only the rows in which the named signals have the given values."""
-    return _fit(floor_problem(trace, layout, period, lags, where))
+    """Fit the neighbourhood ARX. `where` keeps only the rows in which the named signals have the given values.
+
+    With `hops` 0, each zone is predicted from its own signals alone.
+    """
+    return _fit(floor_problem(trace, layout, period, lags, where, hops))
 
 
 def fit_plain(

@@ -10,7 +10,7 @@ from coldaisle.hil.site import Site
 from coldaisle.hil.transitions import Transitions
 from coldaisle.hil.trust.findings import Finding
 from coldaisle.identify import Arx
-from coldaisle.identify.arx import CAT, DP, EWT, FLOOR_SIGNALS, LAT
+from coldaisle.identify.arx import CAT, DP, FLOOR_SIGNALS, LAT
 from coldaisle.identify.implied import Departures
 from coldaisle.twin import Layout
 
@@ -46,6 +46,7 @@ class SupplyCheck:
     def __init__(self, site: Site, log: Transitions) -> None:
         self._site, self._log = site, log
         self._coldest = np.full(site.ahus, np.nan)
+        self._usual_water = np.full(site.ahus, np.nan)  # K of each EWT above the other units'
         self.least = site.targets.cat - TOO_COLD  # °C of CAT that can be believed
         self.shortfall = np.zeros(site.ahus)  # K by which each CAT reads low, at least
 
@@ -57,7 +58,11 @@ class SupplyCheck:
         )
         under = self._coldest - seen.cat
         self.shortfall = np.where(under < 2 * SENSOR_ERROR, np.fmax(under - CALIBRATION, 0), 0)
-        flags = settled & np.array([under > SENSOR_ERROR, seen.cat < self.least])
+        fallen = self._water_fallen(np.asarray(seen.ewt))
+        self.shortfall = np.fmax(self.shortfall, np.minimum(fallen - CALIBRATION, 2 * SENSOR_ERROR))
+        apart = self._log.latched("water apart", fallen > SENSOR_ERROR, ~(fallen > 1), site.steps_in(ALARM_SECONDS))
+        self._log.alarm("water apart", apart, "its EWT has fallen away from the other units'; check its temperatures")
+        flags = settled & np.array([under > SENSOR_ERROR, seen.cat < self.least, apart & (fallen > 2 * SENSOR_ERROR)])
         findings = []
         for rule, ahu in np.argwhere(
             self._log.in_a_row("too cold", flags) >= site.steps_in(CONFIRMING_SECONDS)
@@ -67,9 +72,17 @@ class SupplyCheck:
                 "wrongly or belong elsewhere",
                 f"its CAT reads under {self.least:.3g} °C, so its scale or unit is probably wrong. If the aisle is "
                 "really that cold, lower targets.cat and commission again",
+                f"its EWT has fallen {fallen[ahu]:.1f} K against the other units', so its temperatures may all read low",
             )[rule]
             findings.append(Finding(ahu, reason, ("cat", "lat")))
         return findings
+
+    def _water_fallen(self, ewt: np.ndarray) -> np.ndarray:
+        """K. If all of one unit's temperatures drift together, only the other units' water can show it."""
+        ranked = np.sort(ewt[np.isfinite(ewt)])
+        apart = ewt - (ranked[len(ranked) // 3] if len(ranked) >= 3 else np.nan)
+        self._usual_water = np.where(np.isnan(self._usual_water), np.minimum(apart, 0), self._usual_water)
+        return self._usual_water - apart
 
 
 class ModelCheck:
@@ -84,20 +97,21 @@ class ModelCheck:
         self._uses_lat = LAT in model.predictors[CAT]
         self._tolerance = TOLERANCE * [[1], [1 if self._uses_lat else 1.5], [1]]  # the valve says less than LAT does
         self._confirming = [[site.steps_in(times * CONFIRMING_SECONDS)] for times in (3, 1, 3)]
-        self._smoothed, self._usual_water = np.zeros((3, site.ahus)), np.full(site.ahus, np.nan)
+        self._smoothed = np.zeros((3, site.ahus))
         self.shortfall = np.zeros(site.ahus)  # K by which each CAT seems to read low
         self._recent: deque[np.ndarray] = deque(maxlen=COMPARED_ROWS)
 
     def __call__(self, frame: np.ndarray, judged: np.ndarray, calm: np.ndarray) -> list[Finding]:
         """Only `judged` zones can be found at fault. Near those that are not `calm`, the model is less accurate."""
         site, layout, readings = self._site, self._site.graph, frame[: LAT + 1]
-        departure = self.departures.add(self._with_common_water(frame))[: LAT + 1]
+        departure = self.departures.add(frame)[: LAT + 1]
         departure[CAT, np.isnan(frame[LAT]) & self._uses_lat] = np.nan
         self._smoothed -= np.expm1(-site.period / SMOOTHING_SECONDS) * (np.nan_to_num(departure) - self._smoothed)
         self._recent.append(np.stack([readings, readings - departure]))
         whole, own = (UNSAFE * x * ~np.isnan(departure) for x in (self._smoothed, unshared(self._smoothed)))
         low = np.maximum(np.maximum(own - CALIBRATION, whole - 2.5 * CALIBRATION), 0)
-        self.shortfall = np.minimum(low[CAT] + low[LAT], 2 * SENSOR_ERROR) * judged
+        # A valve that closes warms LAT by more than the model expects, which hides about half of its error.
+        self.shortfall = np.minimum(low[CAT] + 2 * low[LAT], 2 * SENSOR_ERROR) * judged
 
         tolerance = self._tolerance * np.where(calm, 1, 1.5)
         tolerance += PROPORTIONAL * abs(np.nan_to_num(layout.contrast(readings - self._smoothed)))
@@ -105,9 +119,6 @@ class ModelCheck:
         # A false reading also misleads the model about the zones around it, though by less.
         source = abs(own) >= 0.8 * layout.around(abs(own)).max(1)
         unsafe = judged & ((source & (own > tolerance)) | (whole > tolerance + SHARED_TOLERANCE))
-        self.debug = np.concatenate(
-            [(own / tolerance * judged).max(1), (whole * judged).max(1), [self.shortfall.max()]]
-        )
         steps = site.steps_in(ALARM_SECONDS)
         wasteful = self._log.latched(
             "departs safely", judged & calm & (own < -tolerance), own > -0.7 * tolerance, steps
@@ -125,16 +136,6 @@ class ModelCheck:
         by = self._smoothed[row, ahu]
         side = f"{abs(by):.1f} {'Pa' if row == DP else 'K'} {'above' if by > 0 else 'below'}"
         return f"its {FLOOR_SIGNALS[row].upper()} reads {side} what its other signals imply, {ending}"
-
-    def _with_common_water(self, frame: np.ndarray) -> np.ndarray:
-        """If all of one unit's temperatures drift together, only the other units' water can show it."""
-        water = np.sort(frame[EWT][np.isfinite(frame[EWT])])
-        if len(water) < 3:
-            return frame
-        common, frame = water[len(water) // 3], frame.copy()
-        self._usual_water = np.where(np.isnan(self._usual_water), frame[EWT] - common, self._usual_water)
-        frame[EWT] = np.maximum(frame[EWT], common + np.fmax(self._usual_water, -SENSOR_ERROR) - CALIBRATION)
-        return frame
 
     def swaps(self, findings: list[Finding]) -> list[Finding]:
         """Where a suspect group is swapped with another zone's, a finding for each of the two."""

@@ -15,6 +15,7 @@ from coldaisle.identify.recording import Recording
 from coldaisle.traces import InputError, Source, Trace
 
 EXAMINED_ROWS = 720  # the newest
+SMALL_PILOT = 5  # AHUs, under which their moves may be too few to tell each neighbour's effect apart
 LEAST_SHARE = 0.25  # of the rows, in which an AHU must have been ours
 NOT_OURS = (Source.LOCAL, Source.OFFLINE, Source.UNMANAGED)
 
@@ -27,6 +28,8 @@ def fit_site(site: Site, trace: Trace, lags: int = LAGS, where: dict[str, float]
         source = trace.signals["source"][:: -(-len(trace.time) // EXAMINED_ROWS)]
         share = (~np.isin(source, NOT_OURS)).reshape(len(source), -1).mean(0) * ours
         ours = share >= LEAST_SHARE * share.max()
+    if fit.refusals and ours.sum() < min(SMALL_PILOT, site.ahus):
+        fit = fit_floor(trace, site.graph, site.period, lags, where, hops=0)
     recording = Recording.of_floor(trace, site.graph, site.period, where or {})
     block = recording.last(EXAMINED_ROWS)
     frames, shortfall = np.where(block.measured, block.frames, np.nan), np.zeros(site.ahus)
