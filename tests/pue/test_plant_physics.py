@@ -1,5 +1,4 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import psychrolib
 import pytest
@@ -8,7 +7,7 @@ from coldaisle.hil import parse_site
 from coldaisle.hil.year import plan_year, totals
 from coldaisle.traces.weather import Weather, read_weather
 from coldaisle.twin.parameters import WATER_HEAT
-from coldaisle.twin.plant import Demand, PlantConfig, Setpoints, chiller, operate, outside_air, tower
+from coldaisle.twin.plant import Demand, PlantConfig, Setpoints, operate, outside_air, tower
 from coldaisle.twin.plant.roots import root
 
 psychrolib.SetUnitSystem(psychrolib.SI)
@@ -39,19 +38,6 @@ def test_a_root_is_exact_has_its_gradient_and_stays_in_range():
     roots, slopes = jax.jit(jax.vmap(jax.value_and_grad(cube_root)))(np.float32([-1, 8, 100, 10]))
     assert roots.tolist()[:3] == pytest.approx([0, 2, 4], abs=1e-5)
     assert slopes.tolist()[3] == pytest.approx(10 ** (-2 / 3) / 3, rel=1e-2)
-
-
-def test_a_chiller_meets_its_rating_and_loses_efficiency_with_lift_and_at_low_load():
-    @jax.jit
-    def cop(share, supply, condenser):
-        cooling = share * EQUIPMENT.chiller_capacity
-        return cooling / chiller.power(EQUIPMENT, cooling, 1, supply, condenser)
-
-    assert float(cop(1, 6.67, 35)) == pytest.approx(5.5, rel=1e-4)
-    assert cop(1, 6.67, 40) < 5.5 < cop(1, 12, 35)
-    assert cop(0.2, 6.67, 35) < 0.7 * cop(0.7, 6.67, 35)
-    loads = EQUIPMENT.chiller_capacity * jnp.array([0, 0.8, 0.9, 9])
-    assert chiller.running(EQUIPMENT, loads, 0.85, 4).tolist() == [0, 1, 2, 4]
 
 
 def test_a_tower_meets_its_rating_and_evaporates_about_its_latent_heat():

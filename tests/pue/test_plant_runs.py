@@ -12,6 +12,7 @@ from coldaisle.traces import InputError, read_trace
 from coldaisle.traces.kpis import kpis
 from coldaisle.twin.parameters import WATER_HEAT
 from coldaisle.twin.plant import Demand, LoopState, Plant
+from coldaisle.twin.plant.chiller import Starts
 from coldaisle.twin.plant.operation import loop_load
 
 CALM = """
@@ -73,7 +74,7 @@ def test_the_figures_are_those_of_the_trace(run):
 @pytest.mark.parametrize("dt", [1.0, 3600.0])
 def test_the_loop_conserves_heat_at_any_step(site, dt):
     plant, demand, step = site.build_twin().plant, Demand(*jnp.array([450.0, 15, 465, 14])), jax.jit(Plant.step)
-    start = state = LoopState(jnp.float32(20), jnp.float32(22), None)
+    start = state = LoopState(jnp.float32(20), jnp.float32(22), None, Starts.of(plant.equipment, jnp.float32(0)))
     gained, p = 0.0, plant.equipment
     for _ in range(30):
         state = step(plant, state._replace(operation=None), demand, jnp.float32(17), 0.0, 0.0, dt)

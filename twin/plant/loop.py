@@ -9,6 +9,7 @@ from jaxtyping import Array
 from coldaisle.traces.weather import Weather
 from coldaisle.twin.layout import Values
 from coldaisle.twin.parameters import WATER_HEAT, Parameters
+from coldaisle.twin.plant import chiller
 from coldaisle.twin.plant.air import Air, outside_air
 from coldaisle.twin.plant.operation import Demand, Operation, loop_load, operate
 from coldaisle.twin.plant.parameters import Equipment, PlantConfig, Setpoints
@@ -18,6 +19,7 @@ class LoopState(NamedTuple):
     supply: Array
     returning: Array
     operation: Operation  # during the last period
+    starts: chiller.Starts
 
 
 class Plant(NamedTuple):
@@ -42,7 +44,7 @@ class Plant(NamedTuple):
         flow, heat = loop_load(self.equipment, demand)
         returning = setpoint + heat / (WATER_HEAT * flow)
         now = operate(self.equipment, self.setpoints, self.air(seconds), demand, returning, setpoint)
-        return LoopState(setpoint, returning, now)
+        return LoopState(setpoint, returning, now, chiller.Starts.of(self.equipment, now.chillers_running))
 
     def step(
         self, state: LoopState, demand: Demand, setpoint: Array, tripped: Array, seconds: Array, dt: Array
@@ -53,6 +55,10 @@ class Plant(NamedTuple):
         # Both are in kW/K. A volume holds at least one step's flow, which is what makes the step stable.
         held, rate = WATER_HEAT * p.design_flow * jnp.maximum(p.loop_lag / dt, 1), WATER_HEAT * flow
         returning = state.returning + (heat - rate * (state.returning - state.supply)) / (held + rate)
-        now = operate(p, self.setpoints, self.air(seconds), demand, returning, setpoint, tripped)
+        starts = state.starts.after_trips(p, tripped)
+        stopped = p.chillers - starts.ready(p, dt)
+        now = operate(p, self.setpoints, self.air(seconds), demand, returning, setpoint, stopped)
+        called = chiller.running(p, now.chiller_heat + now.unmet_heat, self.setpoints.staging, starts.available(p))
         removed = now.economiser_heat + now.chiller_heat
-        return LoopState(state.supply + (rate * (returning - state.supply) - removed) / held, returning, now)
+        supply = state.supply + (rate * (returning - state.supply) - removed) / held
+        return LoopState(supply, returning, now, starts.step(p, called, dt))

@@ -68,13 +68,13 @@ def loop_load(p: Equipment, demand: Demand) -> tuple[Array, Array]:
 
 
 def operate(
-    p: Equipment, s: Setpoints, air: Air, demand: Demand, returning: Array, setpoint: Array, tripped: Values = 0.0
+    p: Equipment, s: Setpoints, air: Air, demand: Demand, returning: Array, setpoint: Array, stopped: Values = 0.0
 ) -> Operation:
-    """Cool the water from `returning` to `setpoint`, or as near as the chillers that have not `tripped` can."""
+    """Cool the water from `returning` to `setpoint`, or as near as the chillers can, with `stopped` of them out."""
     flow, condenser_flow = loop_load(p, demand)[0], tower.water_flow(p, s)
     wanted = WATER_HEAT * flow * jnp.maximum(returning - setpoint, 0)
     exchanger = p.economiser * WATER_HEAT * jnp.minimum(flow, condenser_flow)
-    available, condenser_pumps = jnp.maximum(p.chillers - tripped, 0), tower.pump_power(p, s)
+    available, condenser_pumps = jnp.maximum(p.chillers - stopped, 0), tower.pump_power(p, s)
 
     def share_out(cold: Array) -> tuple[Array, Array, Array, Array, Array]:
         free = jnp.clip(exchanger * (returning - cold), 0, wanted)

@@ -1,7 +1,7 @@
 """The plant's constants and setpoints: the `[plant]` table, and the arrays made from it. See docs/plant.md."""
 
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
@@ -11,6 +11,12 @@ from coldaisle.traces.weather import Weather, made_up_weather, read_weather
 from coldaisle.twin.layout import Values
 
 SIZING_MARGIN = 1.12  # cooling per kW of rated IT power: fans, pumps and electrical losses end up in the water too
+MOST_CHILLERS = 100
+# Each kind follows the median of real machines. The fixed-speed part-load curve is that of DOE-2's centrifugal chiller.
+CHILLER_CURVES = {
+    "fixed": {"lift_slope": 0.023, "supply_slope": 0.0, "idle_power": 0.222903, "square_power": 0.463710},
+    "variable": {"lift_slope": 0.028, "supply_slope": 0.015, "idle_power": 0.10, "square_power": 0.58},
+}
 
 
 class Equipment(NamedTuple):
@@ -23,6 +29,11 @@ class Equipment(NamedTuple):
     chiller_capacity: Values
     chiller_cop: Values
     least_lift: Values
+    lift_slope: Values  # share by which a chiller's power rises for each K of lift
+    supply_slope: Values  # and by which it falls for each K of warmer chilled water, at the same lift
+    idle_power: Values  # the part-load curve's constant term, as a share of the power at full load
+    square_power: Values  # its term in load squared; the linear term is the rest
+    restart_delay: Values
     towers: Values
     tower_capacity: Values
     tower_fan_power: Values
@@ -51,10 +62,12 @@ class PlantConfig(Section):
 
     weather: str = Field("", description="an EPW or CSV file, relative to this one; a made-up mild year if empty")
     start_day: float = Field(0.0, ge=0, le=3660, description="days into the weather at which a run starts")
-    chillers: int = Field(4, ge=0, le=100)
+    chillers: int = Field(4, ge=0, le=MOST_CHILLERS)
     chiller_capacity: float = Field(0.0, ge=0, description="kW of cooling each; 0 sizes them with one to spare")
     chiller_cop: float = Field(5.5, ge=1, le=15, description="at full load, 6.7 °C out and 29.4 °C from the towers")
+    chiller_speed: Literal["fixed", "variable"] = Field("fixed", description='of the compressors; or "variable"')
     least_lift: float = Field(12.0, ge=1, le=40, description="K from evaporator to condenser that a compressor needs")
+    restart_delay: float = Field(300.0, ge=0, le=7200, description="s from calling on a stopped chiller until it cools")
     towers: int = Field(4, ge=1, le=100, description="cells, each with a fan and a condenser pump")
     tower_capacity: float = Field(0.0, ge=0, description="kW each at 35/29.4/23.9 °C; 0 sizes them with one to spare")
     tower_fan_power: float = Field(0.0127, ge=0, le=0.2, description="kW per kW of capacity")
@@ -90,6 +103,7 @@ class PlantConfig(Section):
     def build(self, rated_it_power: float, design_flow: float, pumping: float) -> tuple[Equipment, Setpoints]:
         cooling = SIZING_MARGIN * rated_it_power
         values = self.model_dump() | {
+            **CHILLER_CURVES[self.chiller_speed],
             "rated_it_power": rated_it_power,
             "design_flow": design_flow,
             "pumping": pumping,
