@@ -1,11 +1,24 @@
-"""The arithmetic and the inputs of `reproduce whole-plant`."""
+"""The arithmetic and the inputs of `reproduce whole-plant`, and what learned water costs."""
 
 from pathlib import Path
 
 import pytest
 
 from coldaisle.bench.whole_plant.study import standings
-from coldaisle.bench.whole_plant.trial import CAUSES
+from coldaisle.bench.whole_plant.trial import CAUSES, run, sampled
+from coldaisle.hil import make_pid, parse_site
+from coldaisle.hil.water import with_water
+from coldaisle.traces.weather import made_up_weather
+
+
+@pytest.mark.parametrize("speed", ["fixed", "variable"])
+@pytest.mark.parametrize(("economiser", "mean", "least"), [(0, 14.0, 0.01), (0, 30.0, -0.005), (0.8, 22.0, -0.005)])
+def test_learned_water_saves_where_it_can_and_costs_little_where_it_cannot(speed, economiser, mean, least):
+    site = parse_site(f'[layout]\naisles = 1\n[plant]\nchiller_speed = "{speed}"\neconomiser = {economiser}\n[water]')
+    twin, pid = sampled(site, made_up_weather(mean=mean), 3, 0.5), make_pid(site)
+    normal, learned = (run(site, twin, controller, 0) for controller in (pid, with_water(site, pid)))
+    assert 1 - sum(learned[cause] for cause in CAUSES) / sum(normal[cause] for cause in CAUSES) > least
+    assert learned["kelvin_hours_over_limit"] == 0
 
 
 def test_savings_are_paired_by_seed_and_their_causes_add_up():
