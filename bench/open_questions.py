@@ -9,6 +9,7 @@ import numpy as np
 
 from coldaisle.bench.timing import Result
 from coldaisle.bench.workload import learned
+from coldaisle.bench.yardsticks.comparison import PAST
 from coldaisle.bench.yardsticks.floors import HELD_OUT_SEEDS, floors
 from coldaisle.bench.yardsticks.runs import blocks, changed, joined, record, start
 from coldaisle.bench.yardsticks.threads import in_parallel
@@ -51,6 +52,11 @@ def _figures(site: Site, trace: Trace) -> dict[str, float]:
     }
 
 
+def _learned_before(site: Site, hours: float, seed: int) -> Fit:
+    """From other days than the one that is scored with this seed."""
+    return learned(site, hours, seed + PAST)
+
+
 def _run(site: Site, fit: Fit, seed: int, hours: float, controller: str | Controller = "mpc") -> dict[str, float]:
     return _figures(site, record(site, make_controller(site, controller, fit), seed, hours))
 
@@ -61,7 +67,7 @@ def _objectives(site: Site) -> Iterator[tuple[str, Site]]:
 
 def short_exploration(site: Site, seed: int, scope: Scope) -> Figures:
     """The same closed loop under models from one hour and from three. A refused model ends the study."""
-    fits = {hours: learned(site, hours, seed) for hours in (1, 3)}
+    fits = {hours: _learned_before(site, hours, seed) for hours in (1, 3)}
     return {
         f"{objective}, {hours} h": _run(floor, fit, seed, scope.hours)
         for objective, floor in _objectives(site)
@@ -76,14 +82,14 @@ def shielding(site: Site, seed: int, scope: Scope) -> Figures:
         EventConfig(kind="load_step", start=third, size=2 * site.shield.load_step),
         EventConfig(kind="water_step", start=2 * third, size=2 * site.shield.water_step),
     )
-    fit, site = learned(site, 3, seed), changed(site, "scenario", events=steps)
+    fit, site = _learned_before(site, 3, seed), changed(site, "scenario", events=steps)
     careless: dict[str, Any] = {"minimum": "minimum", "random": RandomWalk(site.limits.build(site.ahus))}
     return {name: _run(site, fit, seed, scope.hours, controller) for name, controller in careless.items()}
 
 
 def forecasts(site: Site, seed: int, scope: Scope) -> Figures:
     """Jobs of up to 10 % of rated power start and stop every quarter of an hour."""
-    fit, site = learned(site, 3, seed), changed(site, "scenario", job_size=0.05, job_seconds=900)
+    fit, site = _learned_before(site, 3, seed), changed(site, "scenario", job_size=0.05, job_seconds=900)
     kinds = {"none": None, "realistic": ForecastConfig(), "perfect": ForecastConfig(error=0)}
     return {
         f"{objective}, {name}": _run(floor.model_copy(update={"forecast": kind}), fit, seed, scope.hours)
@@ -92,14 +98,12 @@ def forecasts(site: Site, seed: int, scope: Scope) -> Figures:
     }
 
 
-def mixture(site: Site, seed: int, scope: Scope) -> Figures:
+def wide_swings(site: Site, seed: int, scope: Scope) -> Figures:
     """Four days of exploration while the load swings between 40 and 85 %, and the water by 7 K."""
     day = (0.4, 0.45, 0.55, 0.7, 0.8, 0.85, 0.8, 0.7, 0.55, 0.45, 0.4, 0.4)
     site = changed(site, "scenario", load=0.6, load_profile=day, ewt=17, ewt_swing=3.5)
     site = changed(site, "limits", explore_fan=(0.4, 0.8), explore_valve=(0.45, 0.9))
-    fit = learned(site, 96, seed)
-    fits = {"one model": fit._replace(mixture=None), "mixture": fit}
-    return {name: _run(site, x, seed, scope.hours) | {"kept": x.mixture is not None} for name, x in fits.items()}
+    return {"one model": _run(site, _learned_before(site, 96, seed), seed, scope.hours)}
 
 
 def drift(site: Site, seed: int, scope: Scope) -> Figures:
@@ -112,7 +116,7 @@ def drift(site: Site, seed: int, scope: Scope) -> Figures:
         EventConfig(kind="rack_change", start=end / 2, size=0.1, ahus=half),
         EventConfig(kind="load_step", start=end / 2, size=0.05, ahus=half),
     )
-    fit, site = learned(site, 3, seed), changed(site, "scenario", events=events)
+    fit, site = _learned_before(site, 3, seed), changed(site, "scenario", events=events)
     twin, floor = start(site, seed)
     parts = islice(blocks(twin, make_controller(site, "mpc", fit), floor), site.steps(24 * scope.days) // REFRESH_STEPS)
     trace, week = joined([rows for _, rows in parts], site.period), site.steps(24 * scope.days * 7 / 30)
@@ -120,7 +124,7 @@ def drift(site: Site, seed: int, scope: Scope) -> Figures:
     return {name: _figures(site, trace.rows(span)) for name, span in spans.items()}
 
 
-STUDIES = (short_exploration, shielding, forecasts, mixture, drift)
+STUDIES = (short_exploration, shielding, forecasts, wide_swings, drift)
 
 
 def jobs(scope: Scope) -> dict[tuple[str, str, int], Callable[[], Figures]]:
@@ -129,7 +133,7 @@ def jobs(scope: Scope) -> dict[tuple[str, str, int], Callable[[], Figures]]:
         (study.__name__, name, seed): partial(study, site, seed, scope)
         for study in STUDIES
         for name, site in islice(floors("held_out").items(), scope.floors)
-        for seed in HELD_OUT_SEEDS[: 1 if study in (mixture, drift) else scope.seeds]
+        for seed in HELD_OUT_SEEDS[: 1 if study in (wide_swings, drift) else scope.seeds]
     }
 
 

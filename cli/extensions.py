@@ -15,13 +15,12 @@ COLUMNS = {
     "max_cat": "Max CAT",
     "shield_share": "Shield",
     "hours_exploring": "Hours exploring",
-    "kept": "Kept",
 }
 STUDIES = {
     "short_exploration": ("One hour of exploration against three", (0, 2, 3, 5)),
     "shielding": ("Careless controllers behind the shield (limit 27 °C)", (4, 5)),
     "forecasts": ("Forecasts in the plan", (0, 1, 2, 3)),
-    "mixture": ("A mixture of models", (0, 2, 7)),
+    "wide_swings": ("Wide swings of load and water", (1, 2, 4, 5)),
     "drift": ("Fouling coils and a change of racks", (1, 2, 5, 6)),
 }
 
@@ -31,7 +30,7 @@ def reproduce_floor_extensions(
     device: opt.Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """What the floor paper leaves open: less exploration, a shield, forecasts, a mixture of models, and drift.
+    """What the floor paper leaves open: less exploration, a shield, forecasts, wide swings, and drift.
 
     Example: coldaisle reproduce floor-extensions --quick
     """

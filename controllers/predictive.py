@@ -15,10 +15,9 @@ from coldaisle.controllers.frames import frame_of
 from coldaisle.controllers.interface import Command, Controller, Info, Observation
 from coldaisle.controllers.pid import Pid
 from coldaisle.identify import Arx
-from coldaisle.identify.arx import CAT, COMMANDS, DP, EWT, LOAD
+from coldaisle.identify.arx import CAT, COMMANDS, DP, EWT
 from coldaisle.identify.checks import LARGEST_GROWTH, growth, signs_are_right
 from coldaisle.identify.envelope import bias_gain
-from coldaisle.identify.mixture import Mixture
 from coldaisle.mpc import Economy, Limits, Problem, Solver, Tracking
 from coldaisle.mpc.modes import Modes
 from coldaisle.mpc.prediction import Estimate, Predictor
@@ -57,8 +56,6 @@ class Mpc(Controller):
     modes: Modes
     predictor: Predictor
     economy: Economy | None
-    mixture: Mixture | None
-    blended: Array  # what the mixture now adds to the model's weights
     explores: Array  # again, when the model is stale
     stale: Array  # as of the last refresh
     horizon: int = jax.tree.static()
@@ -75,20 +72,17 @@ class Mpc(Controller):
         bias_time: float,
         learns: bool,
         economy: Economy | None = None,
-        mixture: Mixture | None = None,
         explores: bool = False,
     ) -> "Mpc":
         gain = bias_gain(model.period, bias_time)
         parts = model, objective, limits, solver, fallback, gain, Modes.of(model.layout)
-        options = economy, mixture, np.zeros_like(model.weights), explores, False
+        options = economy, explores, False
         return _prepared(Mpc(*_on_device(parts), None, *_on_device(options), horizon, learns))  # type: ignore[call-arg]
 
     def retuned(self, **changes: Arx | Tracking | Limits) -> "Mpc":
         """The same controller with another `model` of the same floor, `objective` or `limits`. Nothing recompiles."""
         blank: dict[str, Any] = {"predictor": None, "solver": self.solver.unprepared()}  # as `build` has them
         blank["economy"] = self.economy and self.economy.unprepared()
-        if "model" in changes:
-            blank["blended"] = jax.device_put(np.zeros(self.blended.shape))
         return _prepared(replace(self, **blank | _on_device(changes)))
 
     def init(self, observation: Observation, key: Array) -> MpcState:
@@ -143,19 +137,15 @@ class Mpc(Controller):
         return state, command, Info(jnp.full(command.shape[1], source, jnp.int32), solution.iterations)
 
     def refresh(self, state: MpcState) -> tuple[Self, MpcState]:
-        """Learn, and blend the mixture for the load and water of now. A change is kept if it stays fit for control."""
-        if state.memory is None and self.mixture is None:
+        """Learn. A changed model is kept if it stays fit for control."""
+        if state.memory is None:
             return self, state
-        memory, model, stale = (
-            state.memory.digest(self.model, self.explores) if state.memory else (None, self.model, self.stale)
-        )
-        blended = self.mixture.offset(state.frame[LOAD : EWT + 1].mean(1)) if self.mixture else self.blended
-        model = replace(model, weights=model.weights + (blended - self.blended))
+        memory, model, stale = state.memory.digest(self.model, self.explores)
         weights = model.modal_weights(self.modes.eigenvalues)
         with jax.default_matmul_precision("highest"):
             fit = (growth(weights) <= LARGEST_GROWTH) & signs_are_right(model, weights).all()
-        model, blended = jax.tree.map(partial(jnp.where, fit), (model, blended), (self.model, self.blended))
-        updated = _prepare(replace(self, model=model, blended=blended, stale=stale))
+        model = jax.tree.map(partial(jnp.where, fit), model, self.model)
+        updated = _prepare(replace(self, model=model, stale=stale))
         estimate = updated.predictor.take_over(state.estimate, self.predictor)
         return updated, state._replace(estimate=estimate, memory=memory)  # type: ignore[return-value]
 

@@ -39,7 +39,7 @@ def make_mpc(site: Site, model: Fit | Arx, solver: str | Solver | None = None, s
     weights = config.tracking(site.targets, site.pid.lat_offset, limits, site.graph)
     settings = config.horizon, config.bias_time, config.learn
     explores = site.simulated if config.explore_again is None else config.explore_again
-    return Mpc.build(fit.model, weights, limits, solver, make_pid(site), *settings, economy, fit.mixture, explores)
+    return Mpc.build(fit.model, weights, limits, solver, make_pid(site), *settings, economy, explores)
 
 
 def approved(site: Site, model: Fit | str | Path) -> Fit:

@@ -1,7 +1,6 @@
 """From a trace to a checked model: the floor's neighbourhood ARX, or a plain ARX of any named signals."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ from coldaisle.identify.checks import not_predictive, refusals
 from coldaisle.identify.envelope import Envelope, measure
 from coldaisle.identify.jumps import ZONE_JUMP
 from coldaisle.identify.least_squares import LeastSquares
-from coldaisle.identify.mixture import Mixture, fit_mixture
 from coldaisle.identify.provenance import Provenance
 from coldaisle.identify.recording import Recording
 from coldaisle.identify.scoring import Score, score_rows
@@ -39,7 +37,6 @@ class Fit(NamedTuple):
     refusals: list[str]  # why it must not control a floor; empty if it may
     spikes: int = 0  # stray readings that were left out
     envelope: Envelope | None = None  # of a floor's model
-    mixture: Mixture | None = None  # if held-out error says that it helps
     provenance: Provenance | None = None  # if it was fitted for a site
 
     @staticmethod
@@ -140,7 +137,7 @@ def _load_is_new(recording: Recording, split: int) -> bool:
 
     A model of the earlier rows then knows little of the load's effect, and is no stand-in for the model of all rows.
     """
-    earlier, later = (load[np.isfinite(load)] for load in np.split(recording.conditions()[:, 0], [split]))
+    earlier, later = (load[np.isfinite(load)] for load in np.split(recording.mean_load(), [split]))
     familiar = later.clip(*np.quantile(earlier, [0.1, 0.9])) if len(earlier) else later
     return bool((abs(later - familiar) > ZONE_JUMP * later).any())
 
@@ -178,7 +175,4 @@ def _checked(problem: LeastSquares) -> Fit:
     fit = Fit(model, held_out, refusals(model, held_out), len(recording.spikes))
     if recording.layout is None:
         return fit
-    mixture = None if fit.refusals else fit_mixture(recording, split, trained, model)
-    if mixture and any(refusals(replace(model, weights=model.weights + offset)) for offset in mixture.offsets):
-        mixture = None
-    return fit._replace(envelope=measure(trained, recording, split), mixture=mixture)
+    return fit._replace(envelope=measure(trained, recording, split))

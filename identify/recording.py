@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from coldaisle.identify.arx import EWT, FLOOR_SIGNALS, LOAD
+from coldaisle.identify.arx import FLOOR_SIGNALS, LOAD
 from coldaisle.identify.groups import fill
 from coldaisle.identify.jumps import load_jump
 from coldaisle.traces import InputError, Source, Trace
@@ -45,7 +45,6 @@ class Recording:
     where: dict[str, float] = field(default_factory=dict)
     managed_only: bool = False  # leave out AHUs that ran under their own loops beside a pilot group
     dates_jumps: bool = False  # the columns are `FLOOR_SIGNALS`, and a frame takes on the jump of load that follows it
-    only: np.ndarray | None = None  # which rows to use, if not all
     spikes: set[tuple[int, int]] = field(default_factory=set)  # (row, output) of readings that were left out
 
     @staticmethod
@@ -98,20 +97,16 @@ class Recording:
         selected = np.cumsum(self._selected(slice(0, rows)).any((1, 2)))
         return int(np.searchsorted(selected, round(share * selected[-1]), side="right")) if rows else 0
 
-    def conditions(self) -> Float[np.ndarray, "row 2"]:
-        """A floor's mean load and EWT; 0 throughout where it has none."""
-        rows, means = len(self.trace.time), []
-        for name in self.columns[LOAD : EWT + 1]:
-            values = np.reshape(self.trace.signals[name], (rows, -1)) if name else np.zeros((rows, 1))
-            known = np.isfinite(values)
-            count = known.sum(1)
-            means.append(values.sum(1, where=known) / np.where(count > 0, count, np.nan))
-        return np.transpose(means)
+    def mean_load(self) -> Float[np.ndarray, " row"]:
+        """A floor's mean load; 0 throughout if it has none."""
+        rows, name = len(self.trace.time), self.columns[LOAD]
+        values = np.reshape(self.trace.signals[name], (rows, -1)) if name else np.zeros((rows, 1))
+        known = np.isfinite(values)
+        count = known.sum(1)
+        return values.sum(1, where=known) / np.where(count > 0, count, np.nan)
 
     def _selected(self, rows: slice) -> Bool[np.ndarray, "row 1 ahu"]:
         selected = np.ones((rows.stop - rows.start, 1, 1), bool)
-        if self.only is not None:
-            selected[:, 0, 0] = self.only[rows]
         for name, value in self.where.items():
             selected = selected & np.isclose(self.trace.signals[name][rows], value).reshape(len(selected), 1, -1)
         return selected

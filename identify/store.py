@@ -10,7 +10,6 @@ from coldaisle.identify.arx import Arx
 from coldaisle.identify.checks import refusals
 from coldaisle.identify.envelope import Envelope
 from coldaisle.identify.fit import Fit
-from coldaisle.identify.mixture import Mixture
 from coldaisle.identify.provenance import Provenance
 from coldaisle.identify.scoring import Score
 from coldaisle.traces.files import create_hdf5, open_hdf5, replacing
@@ -29,7 +28,7 @@ def write_model(fit: Fit, path: str | Path, *, force: bool = False) -> None:
             file.attrs["provenance"] = fit.provenance.model_dump_json()
         for name in ARRAYS:
             file[name] = getattr(model, name)
-        for group, part in {"layout": model.layout, "envelope": fit.envelope, "mixture": fit.mixture}.items():
+        for group, part in {"layout": model.layout, "envelope": fit.envelope}.items():
             for name, array in (part._asdict() if part else {}).items():
                 file[f"{group}/{name}"] = array
 
@@ -51,13 +50,11 @@ def read_model(path: str | Path) -> Fit:
         )
         held_out = Score(rmse, no_change, stored["windows"])
         fit = Fit(model, held_out, refusals(model, held_out), int(file.attrs["spikes"]))
-        shapes = {"envelope": [x.shape for x in fit.trusted], "mixture": [(4, *model.weights.shape), (2,), (2,)]}
-        for group, kind in (("envelope", Envelope), ("mixture", Mixture)):
-            if group in file:
-                part = kind._make(file[group][name][()] for name in kind._fields)
-                if [x.shape for x in part] != shapes[group] or any(np.isnan(x).any() for x in part):
-                    raise ValueError(f"the {group} has the wrong shape, or a gap")
-                fit = fit._replace(**{group: part})  # type: ignore[arg-type]
+        if "envelope" in file:
+            envelope = Envelope._make(file["envelope"][name][()] for name in Envelope._fields)
+            if any(x.shape != like.shape or np.isnan(x).any() for x, like in zip(envelope, fit.trusted, strict=True)):
+                raise ValueError("the envelope has the wrong shape, or a gap")
+            fit = fit._replace(envelope=envelope)
         if "provenance" in file.attrs:
             learned = Provenance.model_validate_json(file.attrs["provenance"])
             if len(learned.cat_shortfall) != model.layout.ahus or not learned.ahus:

@@ -9,10 +9,12 @@ import pytest
 import typer
 
 from coldaisle import hil
+from coldaisle.bench.yardsticks.runs import record
 from coldaisle.cli import app
 from coldaisle.controllers import Observation
 from coldaisle.identify import read_model
-from coldaisle.traces import InputError, read_trace, write_trace
+from coldaisle.traces import InputError, Source, read_trace, write_trace
+from coldaisle.traces.kpis import kpis
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -163,6 +165,15 @@ def test_bad_files_get_a_clear_error(cli, kind):
         assert message in error
 
 
+def test_a_stored_model_that_holds_a_mixture_controls_with_its_one_model():
+    site, fit = hil.load_site(SAMPLES / "site-v1.toml"), read_model(SAMPLES / "model-v2.h5")
+    with h5py.File(SAMPLES / "model-v2.h5") as file:
+        assert "mixture" in file and (fit.model.weights == file["weights"][()]).all()
+    trace = record(site, hil.make_controller(site, "mpc", fit), seed=0, hours=1, warm_up=1)
+    assert np.isin(trace.signals["source"], (Source.CONTROLLER, Source.SHIELD)).all()
+    assert kpis(trace, site.targets, site.costs).in_band > 0.9
+
+
 def test_stored_samples_of_each_format_open_whole(tmp_path):
     trace, fit, site = (
         read_trace(SAMPLES / "trace-v1.h5"),
@@ -176,7 +187,6 @@ def test_stored_samples_of_each_format_open_whole(tmp_path):
     newer = read_model(SAMPLES / "model-v2.h5")
     assert fit.envelope is None
     assert newer.envelope.bound.shape == fit.trusted.bound.shape
-    assert newer.mixture.offsets.shape[1:] == newer.model.weights.shape
     seen = Observation(np.float32([5, 25, 24, 35, 110, 20, 0.67, 0.7, 25, 5, 1])[:, None] * np.ones(2, "f"))
     assert not hil.Stepper(hil.make_controller(site, "pid", fit)).step(seen)[1].source.any()
     write_trace(trace, tmp_path / "copy.h5")

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from coldaisle import hil
-from coldaisle.bench.workload import exploration
 from coldaisle.controllers import Observation, rollout, see, settled
-from coldaisle.identify import fit_floor, read_model, score, write_model
+from coldaisle.identify import score
 from coldaisle.identify.arx import EWT, LOAD
 from coldaisle.mpc.prediction import Predictor
 from coldaisle.traces import Source
@@ -113,20 +112,3 @@ def test_a_fouled_coil_is_noticed_and_explored_again_only_if_allowed():
     mpc, sources = hours_of(floors.site(fouling).model_copy(update={"simulated": False}), 12)
     assert mpc.stale
     assert not (sources == Source.PROBING).any()
-
-
-def test_a_mixture_is_kept_only_where_it_predicts_better(tmp_path):
-    floor = floors.site("[limits]\nexplore_valve = [0.45, 0.9]\n[scenario]\newt = 15\newt_swing = 5\n")
-    steady_water = exploration(floors.site("[scenario]\nload_swing = 0\newt_swing = 0\n"), 48)
-    steady_water.signals["ewt"] = (
-        steady_water.signals["ewt"] + np.sin(steady_water.time / 9000)[:, None]
-    )  # a bad sensor
-    assert fit_floor(steady_water, floor.graph, floor.period).mixture is None
-    fit = fit_floor(exploration(floor, 48), floor.graph, floor.period)
-    write_model(fit, tmp_path / "m.h5")
-    mixture = read_model(tmp_path / "m.h5").mixture
-    cold, warm = (fit.model.weights + mixture.offset(np.array([115, ewt])) for ewt in (10, 20))
-    assert cold[2, 0, 7] < 1.1 * warm[2, 0, 7] < 0  # colder water gives the valve more authority
-    mpc = hil.make_mpc(floor, fit)
-    refreshed = jax.jit(lambda mpc: mpc.refresh(mpc.init(steady(), jax.random.key(0)))[0])(replace(mpc, learns=False))
-    assert np.asarray(refreshed.model.weights) == pytest.approx(warm, abs=1e-4)
