@@ -9,6 +9,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from coldaisle.controllers.closed_loop import FEEDBACK
+from coldaisle.hil.alarm_lines import alarm_lines
 from coldaisle.hil.site import Site
 from coldaisle.identify.arx import FLOOR_SIGNALS
 from coldaisle.traces import Event, Source, Trace
@@ -92,22 +93,18 @@ class Dashboard:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         width = max(options.max_width - LABEL - 1, 20)
-        lines = [
-            self._title(options.max_width),
-            *self._maps(width),
-            Text(),
-            *self._trends(width),
-            *(self._stepped_in(width) or [Text()]),
-            *self._health(),
-        ]
-        room = max(console.height - len(lines) - 1, 1)
-        troubles = standing(self._trace.events)
-        pinned = troubles[: max(room - 1, 1)]
-        lines += [Text(event_line(event), "bold white on red") for event in pinned]
+        title, maps, trends = self._title(options.max_width), self._maps(width), self._trends(width)
+        stepped_in, (devices, *times), gap = self._stepped_in(width) or [Text()], self._health(), [Text()]
+        troubles, height = standing(self._trace.events), console.height - 1
+        room = max(height - len([title, *maps, devices]), 1)
+        alarms = [Text(line, "bold white on red") for line in alarm_lines(troubles, options.max_width, room)]
+        room -= len(alarms)
+        for part in (stepped_in, times, trends, gap):  # the last gives way first
+            del part[room:]
+            room -= len(part)
+        lines = [title, *maps, *gap, *trends, *stepped_in, devices, *times, *alarms]
         others = [event for event in self._trace.events[-room - len(troubles) :] if event not in troubles]
-        if len(troubles) > len(pinned):
-            lines[-1] = Text(f"{len(troubles)} alarms and AHUs given up; `monitor --json` lists all", lines[-1].style)
-        for event in others[max(len(others) - room + len(pinned), 0) :]:
+        for event in others[max(len(others) - room, 0) :]:
             routine = event.kind in ROUTINE or event.kind.endswith("_end")
             lines.append(Text(event_line(event), "dim" if routine else "bold yellow"))
         for line in lines:
@@ -150,12 +147,12 @@ class Dashboard:
         axis = "".join(str(column * merged + 1).ljust(every * size) for column in range(0, columns, every))
         legend = Text(" " * LABEL)
         usual = {ON_TARGET: "on target", BELOW: "below", ABOVE: "above"} if tracking else {ON_TARGET: "within limits"}
-        for kind, meaning in (usual | {UNKNOWN: "no reading", BEYOND: "past limit"}).items():
+        for kind, meaning in (usual | {UNKNOWN: "no reading", BEYOND: "sensor past limit"}).items():
             legend.append(*CELLS[kind]).append(f" {meaning}  ", "dim")
         return [
             Text("aisle".ljust(LABEL) + axis.rstrip(), "dim"),
-            *rows("CAT", warmth, CELLS, cat),
-            *rows("DP ", pressure, CELLS, dp),
+            *rows("CAT", warmth, CELLS, np.where(warmth == BEYOND, worst(now, "cat"), cat)),
+            *rows("DP ", pressure, CELLS, np.where(pressure == BEYOND, worst(now, "dp"), dp)),
             legend,
             *rows("AHU", gravity, [look[:2] for look in STATES.values()], None),
         ]
