@@ -1,5 +1,6 @@
 """Commands for a floor on the other end of Modbus."""
 
+import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
@@ -21,6 +22,10 @@ T = TypeVar("T")
 Write = Annotated[bool, Option("--write", help="Command the devices. Without it, nothing is written to any.")]
 Pilot = Annotated[str | None, Option("--ahus", metavar="LIST", help="Only these AHUs, such as 1-4,9.")]
 SHADOW = "Nothing was written to the devices; the trace's fan_proposed and valve_proposed show what would have been."
+FROZEN = (
+    "The hours above did not pass on the floor. In lock-step a served twin moves only when it is written to, so this "
+    "run watched it stand still. To watch it move, give serve and this command --speed instead."
+)
 
 
 def _numbers(ahus: str | None) -> tuple[int, ...] | None:
@@ -90,9 +95,9 @@ def _water_notes(site: "Site", access: "Access") -> list[str]:
     return [f"Nothing was written to the plant, which needs {needs}; see the trace's chilled_water_proposed."]
 
 
-def _notes(missed: int, write: bool) -> list[str]:
+def _notes(missed: int, write: bool, lock_step: bool) -> list[str]:
     late = [f"Missed deadlines: {missed}. The trace's events say when."] if missed else []
-    return [*late, "Control was handed back." if write else SHADOW]
+    return [*late, "Control was handed back." if write else SHADOW, *[FROZEN] * (lock_step and not write)]
 
 
 def probe(
@@ -123,19 +128,21 @@ def probe(
         ]
         for p in points
     ]
-    hints: dict[str, list[int]] = {}
+    hints: dict[str, list[dict[str, Any]]] = {}
     for p in points:
-        if p["hint"]:
-            hints.setdefault(f"{p['signal']}: {p['hint']}", []).append(p["ahu"])
+        if p["hint"]:  # hints that differ only in their readings are shown once
+            hints.setdefault(p["signal"] + re.sub(r"(?<=read )\S+|(?<=reads )\S+", "", p["hint"]), []).append(p)
     bad = sum(point["quality"] != "good" for point in points)
     view = table(floor.name, ["AHU", "Signal", "Address", "Raw", "Value", "Unit", "Quality"], rows)
     notes = [
-        f"{name_ahus([found[0] - 1])}{f' and {len(found) - 1} more' * (len(found) > 1)}, {hint}"
-        for hint, found in hints.items()
+        f"{name_ahus([first['ahu'] - 1])}{f' and {len(rest)} more' * bool(rest)}, {first['signal']}: {first['hint']}"
+        for first, *rest in hints.values()
     ]
-    emit(
-        as_json, {"points": points, "bad": bad}, view, *notes, f"{len(points) - bad} of {len(points)} points are good."
+    unlikely = sum(point["quality"] == "good" and bool(point["hint"]) for point in points)
+    verdict = f"{len(points) - bad} of {len(points)} points are good" + f", but {unlikely} of those look wrong" * bool(
+        unlikely
     )
+    emit(as_json, {"points": points, "bad": bad}, view, *notes, f"{verdict}.")
     if bad == len(points):
         raise Exit(1)
 
@@ -177,7 +184,7 @@ def commission(
     )
     explored, fit, controlled = done.explore, done.fit, done.control
     phases = {"explore": explored} | ({"mpc": controlled} if controlled else {})
-    notes = _notes(sum(phase.missed_deadlines for phase in phases.values()), write)
+    notes = _notes(sum(phase.missed_deadlines for phase in phases.values()), write, lock_step)
     notes += _water_notes(floor, access) if controlled else []
     if not write:
         notes.append("A model needs the fans and valves to move; add --write.")
@@ -243,7 +250,7 @@ def run(
         _result(outcome, write, used, unsound),
         view,
         *objective_notes(floor, controller),
-        *_notes(outcome.missed_deadlines, write),
+        *_notes(outcome.missed_deadlines, write, lock_step),
         *_water_notes(floor, access),
     )
     if unsound:

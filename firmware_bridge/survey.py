@@ -7,7 +7,7 @@ import numpy as np
 
 from coldaisle.firmware_bridge.channel import Unit, for_each
 from coldaisle.firmware_bridge.config import ModbusConfig
-from coldaisle.firmware_bridge.hints import hint
+from coldaisle.firmware_bridge.hints import hint, pressure_hint
 from coldaisle.firmware_bridge.layout import Device, Group
 from coldaisle.firmware_bridge.loop import LoopThread
 from coldaisle.firmware_bridge.points import UNITS, WRITTEN, Point, Quality
@@ -76,6 +76,8 @@ async def _describe(poller: Poller, unit: Unit, name: str, sensor: int, point: P
     else:
         refusal = scan.refusals[unit.row, int(columns[0])] if quality == Quality.REFUSED else None
         advice = await hint(unit, name, point, refusal or words)
+        if name == "dp" and quality == Quality.GOOD and not advice:
+            advice = pressure_hint(point, words, scan.signal(name)[0])
     return _place(unit.device, name, sensor, point) | {
         "raw": words.tolist() if quality not in (Quality.REFUSED, Quality.NO_REPLY) else [],
         "value": None if np.isnan(value) else value,

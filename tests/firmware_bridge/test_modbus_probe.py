@@ -44,7 +44,8 @@ def test_every_value_is_shown_raw_and_decoded_and_nothing_is_written():
         ("dp", "address = 30006, type = 'int16', scale = 0.01", "looks like a reference: input 5 reads -2 Pa"),
         ("dp", "address = 99, type = 'int16'", "illegal address); check the table"),
         ("lat", "address = 2, type = 'int16', scale = 0.1", "unit = '°F' it would read 20 °C"),
-        ("lat", "address = 2, type = 'int16'", "check scale and unit"),
+        ("lat", "address = 2, type = 'int16'", "scale = 0.1 and unit = '°F' it would read 20 °C"),
+        ("lat", "address = 2, type = 'int16', scale = 1000", "check scale and unit"),
         ("cat", "address = 8, type = 'int16', scale = 0.01", "add sentinel = 0x8000"),
     ],
 )
@@ -53,6 +54,28 @@ def test_a_wrong_map_gets_a_hint(name, keys, hint):
         server.publish(0, {"lat": [20], "cat": [np.nan], "load": [140], "fan_power": [5]})
         (row,) = probe(site(f"port = {server.port}\npoints.{name} = {{ table = 'input', {keys} }}"), 1)
     assert hint in row["hint"]
+
+
+@pytest.mark.parametrize(
+    ("name", "true", "keys", "hint"),
+    [
+        ("cat", [24, 24], "scale = 0.001", "with scale = 0.01 it would read 24 °C"),
+        ("cat", [24, 24], "scale = 0.005", "with scale = 0.01 it would read 24 °C"),
+        ("cat", [24, 24], "scale = 0.02", "with scale = 0.01 it would read 24 °C"),
+        ("cat", [24, 24], "scale = 0.01, unit = '°F'", "with unit = '°C' it would read 24 °C"),
+        ("cat", [77, 77], "scale = 0.01", "with unit = '°F' it would read 25 °C"),
+        ("cat", [16, 35], "scale = 0.01", ""),
+        ("dp", [0.02, 0.05], "scale = 0.01", "with unit = 'inH2O' it would read 4.982 Pa"),
+        ("dp", [0.02, 4], "scale = 0.01", ""),
+        ("dp", [0.02, 0.05], "scale = 0.01, unit = 'inH2O'", ""),
+    ],
+)
+def test_a_value_that_no_hall_has_gets_a_hint(name, true, keys, hint):
+    point = f"table = 'input', type = 'int16', address = {8 if name == 'cat' else 5}, {keys}"
+    with served(TRUE_MAP, 2) as (server, _):
+        server.publish(0, {name: true})
+        rows = probe(site(f"port = {server.port}\npoints.{name} = {{ {point} }}"), 2)
+    assert hint in rows[0]["hint"] and [bool(row["hint"]) for row in rows] == [bool(hint)] * 2
 
 
 def test_probing_nothing_is_an_error():
