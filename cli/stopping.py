@@ -13,6 +13,11 @@ if TYPE_CHECKING:
 
     from coldaisle.hil.interlock import Interlock
 
+AFTER_A_DEATH = (
+    "Its units stay in remote at their last commands until their watchdogs act, and then go to their fallback. "
+    "A unit with no watchdog, or whose fallback is to hold, stays so until someone switches it to local."
+)
+
 
 def _interlock(site: Path, host: str | None, port: int | None) -> "Interlock":
     from coldaisle.hil.interlock import Interlock
@@ -24,11 +29,6 @@ def _interlock(site: Path, host: str | None, port: int | None) -> "Interlock":
     except InputError as error:
         runs = "; ".join(map(str, running()))
         fail(f"{error}. Runs are writing to {runs}; `kill` makes one hand back" if runs else str(error))
-
-
-def _named(site: Path, host: str | None, port: int | None) -> str:
-    """The site as a hint must give it."""
-    return f"{site}" + f" --host {host}" * (host is not None) + f" --port {port}" * (port is not None)
 
 
 def _still_held(held: "np.ndarray", site: str) -> list[str]:
@@ -49,20 +49,22 @@ def stop(
 
     Example: coldaisle stop site.toml
     """
-    interlock, command = _interlock(site, host, port), f"coldaisle stop {_named(site, host, port)}"
+    interlock = _interlock(site, host, port)
     if reset:
         said = "The latch is released." if interlock.reset() else "The site was not latched."
         held = interlock.holds.held().nonzero()[0]
-        emit(as_json, {"latched": False, "held": held + 1}, said, *_still_held(held, _named(site, host, port)))
+        emit(as_json, {"latched": False, "held": held + 1}, said, *_still_held(held, interlock.site))
         return
     ended, unknown = interlock.stop("by the stop command"), sorted({link.name for link in interlock.unresolved()})
     said = "The run that was writing has ended." if ended else "No run was writing to these devices from this machine."
+    if died := interlock.died():
+        said = f"The run that was writing to {' and '.join(map(str, died))} died without handing back. {AFTER_A_DEATH}"
     doubt = f"{', '.join(unknown[:5])} cannot be found now, so until it can, the latch holds only for that spelling."
     emit(
         as_json,
-        {"latched": True, "ended_a_run": ended, "unresolved": unknown},
+        {"latched": True, "ended_a_run": ended, "died": [run.pid for run in died], "unresolved": unknown},
         said,
-        f"Writing is refused until: {command} --reset",
+        f"Writing is refused until: coldaisle stop {interlock.site} --reset",
         *[doubt] * bool(unknown),
     )
 
@@ -103,5 +105,5 @@ def release(
         {"released": freed + 1, "held": [ahu + 1 for ahu in held]},
         *said,
         table("Held by an operator", ["AHU", "Since"], rows) if held else "No AHU is held.",
-        *_still_held(np.array(list(held)), _named(site, host, port)),
+        *_still_held(np.array(list(held)), holds.site),
     )

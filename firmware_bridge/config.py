@@ -92,6 +92,12 @@ class ModbusConfig(Devices):
     devices: tuple[Devices, ...] = ()
     plant: PlantDevice | None = None
     _folder: Path | None = PrivateAttr(None)
+    _moved_to: tuple[str | None, int | None] = PrivateAttr((None, None))
+
+    @property
+    def moved_to(self) -> tuple[str | None, int | None]:
+        """The host and the port that `with_address` was given."""
+        return self._moved_to
 
     def model_post_init(self, context: Any) -> None:
         self._folder = context.get("folder") if isinstance(context, dict) else None
@@ -142,7 +148,9 @@ class ModbusConfig(Devices):
 
         entries = [entry.model_copy(update=moved(entry)) for entry in self._entries().values()]
         plant = {"plant": entries.pop()} if self.plant else {}
-        return self.model_copy(update=plant | ({"devices": tuple(entries)} if self.devices else moved(self)))
+        config = self.model_copy(update=plant | ({"devices": tuple(entries)} if self.devices else moved(self)))
+        config._moved_to = (self._moved_to[0] if host is None else host, self._moved_to[1] if port is None else port)
+        return config
 
     def _entries(self) -> dict[str, Devices]:
         """The device tables by their place in the file, with what they inherit filled in."""

@@ -14,7 +14,7 @@ from coldaisle.hil.transitions import PATIENCE, Transitions
 from coldaisle.mpc import Limits
 from coldaisle.traces import RunError, Source
 
-RELEASE = "put it back into remote, or run `coldaisle release SITE --ahus {}`"
+RELEASE = "put it back into remote, or run `coldaisle release {} --ahus {}`"
 
 
 class Alarm(Stopped):
@@ -48,7 +48,7 @@ class Custody:
         holds: Holds | None = None,
     ) -> None:
         self._plant, self._limits, self._managed, self._write, self._log = plant, limits, managed, write, log
-        self._holds = holds if write else None
+        self._holds, self._site = holds if write else None, holds.site if holds else "SITE"
         self.applied = np.full((2, len(managed)), np.nan)
         self._as_found = self._last_sent = np.full(self.applied.shape, np.nan)
         self._measured = np.zeros(self.applied.shape, bool)  # whether a position is read
@@ -64,9 +64,10 @@ class Custody:
             raw = self.read(first=True).raw if raw.alarm_unread else raw
         if not self._take_over(self._joining).any():
             held = np.flatnonzero(self.taken_back & self._managed)
+            remedy = RELEASE.format(self._site, "N")
             raise RunError(
                 "no AHU could be taken over: each is offline or with an operator; `coldaisle probe` shows more"
-                + (f". An operator took back {name_each(held)}; for each, {RELEASE.format('N')}" if len(held) else "")
+                + (f". An operator took back {name_each(held)}; for each, {remedy}" if len(held) else "")
             )
 
     def paused(self) -> None:
@@ -182,8 +183,9 @@ class Custody:
         note("offline", self._managed & ~online, "dropped from the plan", "answers again")
         note("override", override | self.taken_back, "an operator has it", "released by the operator")
         for ahu in np.flatnonzero(self._log.in_a_row("taken back", self.taken_back & self._managed) == 1).tolist():
-            self._log.log("hold", f"left alone, by later runs too; {RELEASE.format(ahu + 1)}", ahu)
-        note("remote", remote & online & ~override & ~self.given_up, "follows coldaisle", "no longer follows coldaisle")
+            self._log.log("hold", f"left alone, by later runs too; {RELEASE.format(self._site, ahu + 1)}", ahu)
+        ours = remote & online & ~override & ~self.given_up & self._write
+        note("remote", ours, "follows coldaisle", "no longer follows coldaisle")
         stopped = self.applied[0] <= 0  # a fan that stands still cannot wait
         self._following = free & remote
         self._joining = free & ~remote & ((self._log.in_a_row("free", free) >= PATIENCE) | first | stopped)

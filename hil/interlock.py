@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import signal
 import threading
 import time
@@ -34,10 +35,12 @@ class Stopped(RunError):
 class Interlock:
     """Locks, latches and holds belong to the devices that take commands, so every file that names them shares them.
 
-    docs/stopping.md says when two addresses count as one, and where the files are kept.
+    docs/stopping.md says when two addresses count as one, and where the files are kept. `site` is the site as a
+    command line must give it, for hints.
     """
 
-    def __init__(self, modbus: ModbusConfig, ahus: int) -> None:
+    def __init__(self, modbus: ModbusConfig, ahus: int, file: str | None = None) -> None:
+        self.site = _arguments(file or "SITE", *modbus.moved_to)
         groups = modbus.layout(ahus).all_groups
         self._start([device for group in groups if group.profile.commands for device in group.devices], ahus)
 
@@ -45,6 +48,7 @@ class Interlock:
     def of_file(cls, site: str | Path, host: str | None = None, port: int | None = None) -> "Interlock":
         """From a site file, of which only the devices' addresses need be sound."""
         interlock = cls.__new__(cls)
+        interlock.site = _arguments(str(site), host, port)
         interlock._start(*commanded_devices(site, host, port))
         return interlock
 
@@ -72,7 +76,7 @@ class Interlock:
         """The AHUs that an operator has taken back."""
         units = [device for device in self._devices if device.ahu != PLANT]
         addresses = self._resolver.resolved([Address.of(unit.endpoint, [unit.unit_id]) for unit in units])
-        return Holds(self._marks, self._resolver, addresses, [unit.ahu for unit in units], self._ahus)
+        return Holds(self._marks, self._resolver, addresses, [unit.ahu for unit in units], self._ahus, self.site)
 
     @cached_property
     def _match(self) -> Matcher:
@@ -98,6 +102,7 @@ class Interlock:
             self._listing = listing
             try:
                 self.check()
+                self._forget_the_dead()
                 yield
             finally:
                 self._listing = None
@@ -109,7 +114,7 @@ class Interlock:
         for _, _, mark in self._latches():
             raise Stopped(
                 f"the site is stopped ({mark.reason}, at {mark.time:%Y-%m-%d %H:%M:%S}); "
-                "when it is safe, run `coldaisle stop SITE --reset`"
+                f"when it is safe, run `coldaisle stop {self.site} --reset`"
             )
 
     def latch(self, reason: str) -> None:
@@ -153,12 +158,21 @@ class Interlock:
             raise RunError(". Also, ".join(faults))
         return ended
 
+    def died(self) -> list[writers.Run]:
+        """The runs on this site that ended without handing back, since it was last reset or written to."""
+        return self._ours(writers.dead())
+
+    def _forget_the_dead(self) -> None:
+        for run in self.died():
+            run.forget()
+
     def reset(self) -> bool:
         """Release the latch, whoever set it. Holds stay. Returns whether there was one."""
         latches = self._latches()
         if not self._marks.release((name, n) for name, n, _ in latches):
             raise RunError(f"the reset cannot be saved in {listed(self._marks.folders)}; check space and permissions")
         self._legacy.remove()
+        self._forget_the_dead()
         return bool(latches)
 
     def unresolved(self) -> list[Address]:
@@ -193,6 +207,10 @@ class Interlock:
                     break
         for pid in writers.sandboxed(self.links, others):
             yield f"process {pid} writes from a sandbox that shares no state folder. If it has this site, `kill {pid}`"
+
+
+def _arguments(file: str, host: str | None, port: int | None) -> str:
+    return shlex.join([file, *["--host", str(host)] * (host is not None), *["--port", str(port)] * (port is not None)])
 
 
 def _links(devices: list[Device]) -> list[Address]:

@@ -69,7 +69,8 @@ SHADOW = Access()
 def connect(site: Site, access: Access, managed: np.ndarray | None = None) -> Iterator[tuple[Runner, Bridge]]:
     """Connect and, if writing, take over. Control is handed back however the block ends."""
     managed = access.managed(site) if managed is None else managed
-    interlock, writes_plant = Interlock(site.modbus, site.ahus), access.writes_plant(site)
+    file = site.origin if Path(site.origin).exists() else None  # a site may have been parsed from text
+    interlock, writes_plant = Interlock(site.modbus, site.ahus, file), access.writes_plant(site)
     limits = site.limits.build(1)
     safe, least = site.supervisor.safe_command(limits)[:, 0].tolist(), limits.lower[:, 0].tolist()
     try:

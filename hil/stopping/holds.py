@@ -14,10 +14,13 @@ from coldaisle.traces import RunError
 class Holds:
     """A hold belongs to an AHU's devices, so it is found from any site file, whatever number that gives the AHU.
 
-    `devices` are resolved addresses of one unit each, and `owners` their AHUs from 0.
+    `devices` are resolved addresses of one unit each, and `owners` their AHUs from 0. `site` is for hints.
     """
 
-    def __init__(self, marks: Marks, resolver: Resolver, devices: list[Address], owners: list[int], ahus: int) -> None:
+    def __init__(
+        self, marks: Marks, resolver: Resolver, devices: list[Address], owners: list[int], ahus: int, site: str
+    ) -> None:
+        self.site = site
         self._marks, self._devices, self._owners, self._ahus = marks, devices, np.array(owners, int), ahus
         self._match = Matcher(devices, resolver)
         self._version = -1

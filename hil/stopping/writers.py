@@ -57,6 +57,13 @@ class Run(NamedTuple):
         for folder in run_folders():
             folder.write(f"{self.name}.halt", reason.encode())
 
+    def forget(self) -> None:
+        """Clear away what this run left when it died. Another user's files cannot be deleted, so those are marked."""
+        _remove(self.name, run_folders())
+        for folder in run_folders():
+            if folder.read(f"{self.name}.run") is not None:
+                folder.write(f"{self.name}.forgotten", b"")
+
 
 def _remove(name: str, folders: list[Folder]) -> None:
     for folder in folders:
@@ -65,13 +72,27 @@ def _remove(name: str, folders: list[Folder]) -> None:
 
 
 def running() -> list[Run]:
-    """The runs that are writing now. What dead ones left is cleared away, where we may."""
+    """The runs that are writing now."""
+    return _listed(alive=True)
+
+
+def dead() -> list[Run]:
+    """The runs whose process ended while they were listed, and so before they had handed back."""
+    return _listed(alive=False)
+
+
+def _listed(alive: bool) -> list[Run]:
+    """Files that no longer tell of any run are cleared away, where we may."""
     folders, runs = run_folders(), []
-    files = {file.rpartition(".") for folder in folders for file in folder.names()}
-    for name in sorted({name for name, _, kind in files if kind in ("run", "halt")}):
-        if not Run(name, 0, []).alive():
+    files = {file for folder in folders for file in folder.names()}
+    for name in sorted({file.rpartition(".")[0] for file in files if file.endswith((".run", ".halt", ".forgotten"))}):
+        lives = Run(name, 0, []).alive()  # asked first, since a run that ends well unlists itself and then lets go
+        entry = parsed(Entry, f"{name}.run", folders)
+        if not lives and (entry is None or f"{name}.forgotten" in files):
             _remove(name, folders)
-        elif entry := parsed(Entry, f"{name}.run", folders):
+            for folder in folders if entry is None else ():
+                folder.remove(f"{name}.forgotten")
+        elif entry and lives == alive:
             runs.append(Run(name, entry.pid, entry.links))
     return runs
 
@@ -97,6 +118,8 @@ class Listing:
         return self
 
     def __exit__(self, *error: object) -> None:
+        for folder in self._locks:
+            folder.remove(f"{self.name}.run")
         for lock in self._locks.values():
             lock.release()
         _remove(self.name, list(self._locks))

@@ -32,7 +32,7 @@ class Floor:
 
     def __init__(self, site, server):
         self.site, self.server, self.time = site, server, 0
-        self.holds = Interlock(site.modbus, 2).holds
+        self.holds = Interlock(site.modbus, 2, "my hall.toml").holds
         self.show()
 
     def show(self, **values):
@@ -100,7 +100,10 @@ def test_a_take_back_outlives_the_run(given_back_by):
             assert floor.remote == [False, True]
         with floor.run():
             floor.step(5)
-            assert floor.remote == [False, True] and "coldaisle release SITE --ahus 1" in floor.said()
+            assert (
+                floor.remote == [False, True]
+                and f"release 'my hall.toml' --port {floor.server.port} --ahus 1" in floor.said()
+            )
             floor.switch(1) if given_back_by == "switch" else floor.holds.release(BOTH)
             assert floor.step(5).following.all() and not floor.holds.held().any()
 

@@ -20,7 +20,7 @@ from pymodbus.client import ModbusTcpClient
 
 from coldaisle import hil
 from coldaisle.hil.demonstration import server_process
-from coldaisle.traces import InputError, Source, read_trace
+from coldaisle.traces import InputError, RunError, Source, read_trace
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 COLDAISLE = [sys.executable, "-m", "coldaisle.cli"]
@@ -66,6 +66,7 @@ def test_control_is_handed_back_on_request(site, cli, ending):
         assert hall.server.commands()[0].all()
         if ending == "stop":
             assert cli("stop", site, "--port", hall.server.port, "--json")["ended_a_run"]
+            assert not cli("stop", site, "--port", hall.server.port, "--json")["died"]
             cli("stop", site, "--port", hall.server.port, "--reset")
         else:
             process.send_signal(getattr(signal, ending))
@@ -77,11 +78,22 @@ def test_control_is_handed_back_on_request(site, cli, ending):
     assert cli("monitor", out, "--json")["state"] == "stopped"
 
 
-def test_after_kill_9_watchdogs_act_the_trace_opens_and_a_restart_resumes(site, tmp_path):
+def test_after_kill_9_watchdogs_act_the_trace_opens_and_a_restart_resumes(site, tmp_path, cli):
     with serving(floors.site()) as hall:
         process, out = start_run(site, hall.server.port)
         process.kill()
         process.communicate()
+        address = site, "--port", hall.server.port
+        assert "No run was writing" in cli("stop", site, "--port=16849")
+        cli("stop", site, "--port=16849", "--reset")
+        assert f"(process {process.pid}) died without handing back" in " ".join(cli("stop", *address).split())
+        with pytest.raises(RunError, match=f"`coldaisle stop {site} --port {hall.server.port} --reset`"):
+            hil.run(
+                hil.load_site(site).at(port=hall.server.port), "minimum", 1, "no.h5", hil.Access(True, hil.LOCK_STEP)
+            )
+        cli("stop", *address, "--reset")
+        assert cli("stop", *address, "--json")["died"] == []
+        cli("stop", *address, "--reset")
         commanded = len(hall.commands)  # the take-over, and one for each row that was followed by a read
         with h5py.File(out) as file:
             assert len(file["time"]) >= commanded - 1
@@ -92,6 +104,13 @@ def test_after_kill_9_watchdogs_act_the_trace_opens_and_a_restart_resumes(site, 
         assert not hall.server.commands()[0].any()
         hil.run(hall.site, "minimum", 0.05, tmp_path / "again.h5", hil.Access(True, hil.LOCK_STEP))
     hall.check_limits(hall.site)
+
+
+def test_a_shadow_run_in_lock_step_claims_neither_control_nor_time(site, cli):
+    with serving(floors.site()) as hall:
+        options = "--controller=minimum", "--lock-step", "--hours=0.05", f"--port={hall.server.port}", "--out=run.h5"
+        assert "did not pass on the floor" in cli("run", site, *options)
+    assert [event.kind for event in read_trace("run.h5").events] == ["start", "end"]
 
 
 def test_a_server_that_is_killed_and_restarted_is_taken_over_again(site, tmp_path):
