@@ -72,7 +72,7 @@ class SupplyCheck:
                 "wrongly or belong elsewhere",
                 f"its CAT reads under {self.least:.3g} °C, so its scale or unit is probably wrong. If the aisle is "
                 "really that cold, lower targets.cat and commission again",
-                f"its EWT has fallen {fallen[ahu]:.1f} K against the other units', so its temperatures may all read low",
+                f"its EWT has fallen {fallen[ahu]:.1f} K against the others', so all its temperatures may read low",
             )[rule]
             findings.append(Finding(ahu, reason, ("cat", "lat")))
         return findings
@@ -96,7 +96,7 @@ class ModelCheck:
         self._site, self._log, self.departures = site, log, Departures(model)
         self._uses_lat = LAT in model.predictors[CAT]
         self._tolerance = TOLERANCE * [[1], [1 if self._uses_lat else 1.5], [1]]  # the valve says less than LAT does
-        self._confirming = [[site.steps_in(times * CONFIRMING_SECONDS)] for times in (3, 1, 3)]
+        self._confirming = [[site.steps_in(times * CONFIRMING_SECONDS)] for times in (3, 1, 1)]
         self._smoothed = np.zeros((3, site.ahus))
         self.shortfall = np.zeros(site.ahus)  # K by which each CAT seems to read low
         self._recent: deque[np.ndarray] = deque(maxlen=COMPARED_ROWS)
@@ -124,7 +124,9 @@ class ModelCheck:
             "departs safely", judged & calm & (own < -tolerance), own > -0.7 * tolerance, steps
         )
         for row in (DP, CAT):
-            self._log.alarm(f"{row} departs", wasteful[row], partial(self._message, row, "check it, and its aisle"))
+            self._log.alarm(
+                f"{row} departs", wasteful[row], partial(self._message, row, "so check its sensors and its aisle")
+            )
         return [
             Finding(
                 ahu, self._message(row, f"so {BLAME[row]}", ahu), ("dp",) if row == DP else ("cat", "lat"), row == LAT
