@@ -34,7 +34,7 @@ class Escalation:
         log.alarm("hot", log.latched("over the limit", hot, ~hot, PATIENCE), alarm)
         alarm = f"its DP is under the limit of {targets.dp_limit:g} Pa"
         log.alarm("starved", log.latched("short of air", starved, ~starved, site.steps_in(recovery / 2)), alarm)
-        pressed = (seen.dp > targets.dp + PRESSED) & (seen.applied[0] > site.limits.explore_fan[1] + 0.01)
+        pressed = np.asarray((seen.dp > targets.dp + PRESSED) & (seen.applied[0] > site.limits.explore_fan[1] + 0.01))
         alarm = f"its DP is over {targets.dp + PRESSED:g} Pa, with its fan above the exploration range"
         log.alarm("pressed", log.latched("high pressure", pressed, ~pressed, site.steps_in(recovery / 2)), alarm)
 

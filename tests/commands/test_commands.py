@@ -185,7 +185,9 @@ def test_stored_samples_of_each_format_open_whole(tmp_path):
     assert hil.parse_site(trace.site).ahus == site.ahus == fit.model.layout.ahus == 2
     assert not fit.refusals
     newer = read_model(SAMPLES / "model-v2.h5")
-    assert fit.envelope is None
+    assert fit.envelope is None and newer.provenance is None
+    newest = read_model(SAMPLES / "model-v3.h5")
+    assert newest.provenance.ahus == (1, 2) and newest.provenance.site == site.name and not newest.refusals
     assert newer.envelope.bound.shape == fit.trusted.bound.shape
     seen = Observation(np.float32([5, 25, 24, 35, 110, 20, 0.67, 0.7, 25, 5, 1])[:, None] * np.ones(2, "f"))
     assert not hil.Stepper(hil.make_controller(site, "pid", fit)).step(seen)[1].source.any()
