@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
 from coldaisle.traces.schema import Section
+from coldaisle.twin.faults import check_schedule
 
 LEVERS = ("fan", "valve")
 Signal = Literal["fan", "valve", "dp", "cat", "lat", "eat", "load", "ewt"]
@@ -35,10 +36,7 @@ class WiringFault(Section):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if self.end <= self.start:
-            raise ValueError("end must come after start")
-        if (self.size is None) == (self.kind in SIZES):
-            raise ValueError(f"{self.kind} needs a size, {SIZES[self.kind]}" if self.size is None else "takes no size")
+        check_schedule(self.start, self.end, self.kind, self.size, SIZES)
         if len(set(self.ahus)) < len(self.ahus):
             raise ValueError("ahus names an AHU twice; name each once")
         if self.kind == "swap" and len(self.ahus) < 2 and self.other is None:

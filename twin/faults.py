@@ -37,6 +37,14 @@ SIZES = {
 }
 
 
+def check_schedule(start: float, end: float, kind: str, size: float | None, sizes: dict[str, str]) -> None:
+    """Raise ValueError unless a fault ends after it starts, and has a size exactly if `sizes` explains one."""
+    if end <= start:
+        raise ValueError("end must come after start")
+    if (size is None) == (kind in sizes):
+        raise ValueError(f"{kind} needs a size, {sizes[kind]}" if size is None else "takes no size")
+
+
 class EventConfig(Section):
     """One fault or step. Times are seconds from the start of the run."""
 
@@ -50,10 +58,7 @@ class EventConfig(Section):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if self.end <= self.start:
-            raise ValueError("end must come after start")
-        if (self.size is None) == (self.kind in SIZES):
-            raise ValueError(f"{self.kind} needs a size, {SIZES[self.kind]}" if self.size is None else "takes no size")
+        check_schedule(self.start, self.end, self.kind, self.size, SIZES)
         if self.kind == "load_step" and (self.size or 0) < -1:
             raise ValueError("a load cannot fall by more than all of it; give a size of at least -1")
         if self.kind == "coil_fouling" and not 0 <= (self.size or 0) <= 0.95:

@@ -28,7 +28,7 @@ def model_section(fit: Fit) -> Section:
     if model.is_floor:
         tiles |= {"AHUs": model.layout.ahus, "Fit for control": not fit.refusals}
     errors = _errors(
-        "Error on the last 30 % of its data, held out", fit.held_out, FLOOR_UNITS if model.is_floor else {}
+        "Error on the 30 % of its data that was held out", fit.held_out, FLOOR_UNITS if model.is_floor else {}
     )
     return Section("Model", [Tiles(tiles), *(f"Refused: {why}." for why in fit.refusals), errors, *_responses(model)])
 
