@@ -25,7 +25,13 @@ class MpcConfig(Section):
     )
     fault_reserve: bool = Field(True, description="economic: ride out a fan trip or stuck valve as tracking does")
     cat_margin: float = Field(1.5, ge=-10, le=50, description="economic: held-out RMS errors kept clear of the limit")
-    dp_margin: float = Field(1.5, ge=-10, le=50, description="likewise")
+    dp_margin: float = Field(
+        # MPC holds a zone's median, so the margin must also cover how far its lowest sensor reads under that.
+        default_factory=lambda given: 3.5 if given.get("fault_reserve", True) else 1.5,
+        ge=-10,
+        le=50,
+        description="likewise for DP; if left out, 3.5, or 1.5 with fault_reserve = false",
+    )
     solver: Literal["exact", "adam"] = "exact"
     horizon: int = Field(12, ge=2, le=96, description="steps")
     dp_weight: float = Field(1.0, ge=0)

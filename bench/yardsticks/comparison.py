@@ -68,10 +68,9 @@ def _tuned_economic(site: Site, seeds: Sequence[int], effort: Effort, shield: bo
 
     Like the tuned baselines, it keeps no reserve for a fault.
     """
+    site = changed(site, "mpc", objective="economic", fault_reserve=False)
     fit = explored(site, TUNING_SEEDS[0])
-    run: Callable[..., Figures] = partial(
-        run_mpc, site, hours=effort.hours, fit=fit, shield=shield, objective="economic", fault_reserve=False
-    )
+    run: Callable[..., Figures] = partial(run_mpc, site, hours=effort.hours, fit=fit, shield=shield)
 
     def trial(settings: Sequence[Settings], seeds: Sequence[int]) -> Figures:
         runs = [run(seeds, **each) for each in settings]

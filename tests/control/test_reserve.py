@@ -60,6 +60,32 @@ def test_it_rides_out_a_fault_at_any_ahu_as_well_as_tracking_and_still_saves(phy
     assert full - kept > 0.65 * (full - least) > 0.1 * full
 
 
+# The slow floor's model errs less, so its margin is narrower against the same sensors.
+@pytest.mark.parametrize(("physics", "most"), [("", 0.01), (floors.SLOW, 0.02)], ids=["built-in", "slow"])
+def test_by_default_the_lowest_sensor_keeps_the_dp_limit(physics, most):
+    def share_under(extra):
+        floor = floors.site(physics + ECONOMIC + extra)
+        trace = floors.drive(floor, hil.make_controller(floor, "mpc", floors.fitted(physics)), 6)
+        return (trace.signals["dp_min"][120:] < floor.targets.dp_limit).mean()  # once the pressure is given up
+
+    assert share_under("") <= most < share_under("dp_margin = 1.5")
+
+
+@pytest.mark.parametrize(
+    ("given", "margin"),
+    [
+        ({}, 3.5),
+        ({"fault_reserve": False}, 1.5),
+        ({"dp_margin": 1.5}, 1.5),
+        ({"fault_reserve": False, "dp_margin": 3.5}, 3.5),
+    ],
+)
+def test_the_dp_margin_follows_the_reserve_unless_it_is_given(given, margin):
+    written = hil.site_text(6, {"mpc": given})
+    assert hil.parse_site(written).mpc.dp_margin == changed(floors.site(), "mpc", **given).mpc.dp_margin == margin
+    assert "dp_margin = " in written
+
+
 def ceiling(fit, eat=37.0, available=1.0, extra=""):
     """The warmest CAT that the reserve allows."""
     mpc = hil.make_mpc(floors.site(ECONOMIC + extra, f"aisles = {fit.model.layout.ahus // 2}"), fit)
