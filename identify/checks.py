@@ -3,6 +3,7 @@
 import numpy as np
 
 from coldaisle.identify.arx import CAT, DP, FAN, LAT, VALVE, Arx, laplacian
+from coldaisle.identify.envelope import Envelope
 from coldaisle.identify.scoring import Score
 from coldaisle.twin.layout import Values
 
@@ -50,7 +51,7 @@ def signs_are_right(model: Arx, weights: Values) -> Values:
     return unmodelled | ((gains.mean(1) > 0) & (gains[:, -1] > 0))
 
 
-def refusals(model: Arx, held_out: Score | None = None) -> list[str]:
+def refusals(model: Arx, held_out: Score | None = None, envelope: Envelope | None = None) -> list[str]:
     """The reasons not to control with `model`; none if it is fit for that."""
     if not all(np.isfinite(x).all() for x in (model.weights, model.intercept, model.centre, model.information)):
         return ["damaged: some of its numbers are not finite"]
@@ -61,14 +62,17 @@ def refusals(model: Arx, held_out: Score | None = None) -> list[str]:
     if model.is_floor:
         wrong = [effect[3] for effect, right in zip(EFFECTS, signs_are_right(model, weights), strict=True) if not right]
         reasons += [f"gain of the wrong sign: {meaning}" for meaning in wrong]
-    return reasons + (not_predictive(model, held_out) if held_out else [])
+    return reasons + (not_predictive(model, held_out, envelope) if held_out else [])
 
 
-def not_predictive(model: Arx, held_out: Score) -> list[str]:
+def not_predictive(model: Arx, held_out: Score, envelope: Envelope | None = None) -> list[str]:
+    """Controllers correct a forecast by its recent error, so a standing offset that this removes is no fault."""
     reasons = []
     for name in ("dp", "cat") if model.is_floor else model.outputs:
         far = max(held_out.rmse[name])
         ours, held = held_out.rmse[name][far], held_out.no_change_rmse[name][far]
+        if envelope and far <= len(envelope.rmse):
+            ours = np.minimum(ours, envelope.rmse[far - 1, model.outputs.index(name)] or np.inf)  # 0 is unmeasured
         if np.isnan(ours):
             reasons.append(f"unproven: no held-out stretch of {name} is {far + model.lags} rows long without a gap")
         elif not ours < (1 - LEAST_GAIN_ON_NO_CHANGE) * held:

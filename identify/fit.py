@@ -172,7 +172,5 @@ def _checked(problem: LeastSquares) -> Fit:
     model = problem.solve()
     if recording.layout and not_predictive(model, held_out) and _load_is_new(recording, split):
         held_out = _held_out_first(problem.emptied(problem.restraint), rows)
-    fit = Fit(model, held_out, refusals(model, held_out), len(recording.spikes))
-    if recording.layout is None:
-        return fit
-    return fit._replace(envelope=measure(trained, recording, split))
+    envelope = None if recording.layout is None else measure(trained, recording, split)
+    return Fit(model, held_out, refusals(model, held_out, envelope), len(recording.spikes), envelope)

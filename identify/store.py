@@ -49,12 +49,13 @@ def read_model(path: str | Path) -> Fit:
             for key in ("rmse", "no_change_rmse")
         )
         held_out = Score(rmse, no_change, stored["windows"])
-        fit = Fit(model, held_out, refusals(model, held_out), int(file.attrs["spikes"]))
+        fit = Fit(model, held_out, [], int(file.attrs["spikes"]))
         if "envelope" in file:
             envelope = Envelope._make(file["envelope"][name][()] for name in Envelope._fields)
             if any(x.shape != like.shape or np.isnan(x).any() for x, like in zip(envelope, fit.trusted, strict=True)):
                 raise ValueError("the envelope has the wrong shape, or a gap")
             fit = fit._replace(envelope=envelope)
+        fit = fit._replace(refusals=refusals(model, held_out, fit.envelope))
         if "provenance" in file.attrs:
             learned = Provenance.model_validate_json(file.attrs["provenance"])
             if len(learned.cat_shortfall) != model.layout.ahus or not learned.ahus:

@@ -21,7 +21,7 @@ def test_no_miswiring_overheats_a_zone_for_long(tmp_path, seed):
     assert ran.minutes_over.max() <= 20, site.wiring_faults  # the units' own control is wired rightly, and never does
 
 
-@pytest.mark.parametrize("seed", range(100 if LONG else 1))
+@pytest.mark.parametrize("seed", range(100) if LONG else [0, 86])  # 86 is held out in a burst
 def test_a_healthy_floor_is_commissioned(tmp_path, seed):
     random = np.random.default_rng([seed, 2])
     site = hil.parse_site(wired.varied_floor(random, LAYOUTS[seed % 4], bursts=random.random() < 0.35))
