@@ -92,7 +92,7 @@ class Bridge:
             raise
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+    def __exit__(self, kind: object = None, error: BaseException | None = None, traceback: object = None) -> None:
         try:
             self.hand_back()
         finally:

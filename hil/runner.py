@@ -203,7 +203,9 @@ class Runner:
         if not self._write:
             row |= {"fan_proposed": command[0], "valve_proposed": command[1]}
         if self._water:
-            plant = self._water.act(getattr(stepper, "plant_setpoint", None), (source == Source.SAFE_STATE).any())
+            # A unit's own control expects the usual water.
+            troubled = bool(self.given_up or (source == Source.SAFE_STATE).any())
+            plant = self._water.act(getattr(stepper, "plant_setpoint", None), troubled)
             row |= {name: np.array(x) for name, x in plant.items()}
             for message in self._water.events():
                 self._events.log("water", message)
